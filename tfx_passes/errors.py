@@ -1,0 +1,48 @@
+"""The exceptions that callers can catch. Each message names the cause and the way out."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that tfx-passes raises on purpose."""
+
+
+class ModelError(Error):
+    """A model cannot be read or written."""
+
+
+class UsageError(Error):
+    """A pass, target, option or path cannot be used as given."""
+
+
+class RefusedError(Error):
+    """The model is valid, but cannot be brought to the form that was asked for."""
+
+
+class CheckError(Error):
+    """The transformed model could not be shown to compute the same as the original."""
+
+
+class InvalidGraphError(Error):
+    """The IR breaks an invariant: either the input is damaged or a pass has a bug."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest names, or else a few of the known ones."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(word, names):
+        return f"Did you mean {' or '.join(map(repr, nearest))}?"
+    if not names:
+        return "There are none."
+    return f"Choose from {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+
+
+def first_line(error: BaseException) -> str:
+    """The line of a TensorFlow or converter error that states its cause."""
+    lines = [line for line in str(error).splitlines() if line.strip() and not line[0].isspace()]
+    preamble = ("Graph execution error", "Detected at", "in user code", "<stack traces")
+    line = next((line for line in lines if not line.startswith(preamble)), type(error).__name__)
+    return " ".join(line.split())[:300]

@@ -1,0 +1,114 @@
+"""A whole model: its top-level graph, what the outside calls, and its stored state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tfx_passes.errors import InvalidGraphError
+from tfx_passes.ir.core import Function, Node, Value
+from tfx_passes.ir.tensor import Tensor
+
+
+@dataclass
+class Signature:
+    """Named inputs, and named outputs as positions in the top-level graph's results."""
+
+    inputs: dict[str, Value] = field(default_factory=dict)
+    outputs: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Variable:
+    """A variable with a known value. ``handle`` is its resource or TF1 reference."""
+
+    name: str
+    handle: Value
+    value: Tensor
+    trainable: bool = False
+
+
+@dataclass(eq=False)
+class StoredTable:
+    """A mutable lookup table whose entries come from the checkpoint."""
+
+    handle: Value
+    keys: Tensor
+    values: Tensor
+
+
+@dataclass(eq=False)
+class Module:
+    """The unit that passes work on. Functions belong to it for as long as they are reachable."""
+
+    graph: Function
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    variables: list[Variable] = field(default_factory=list)
+    tables: list[StoredTable] = field(default_factory=list)
+    # Checkpointed resources of other kinds; only the model's own saver can restore them.
+    foreign_state: list[Value] = field(default_factory=list)
+    # The first value of each variable that became a signature input NAME and output next_NAME.
+    initial_state: dict[str, Tensor] = field(default_factory=dict)
+    # Nodes that the loader runs or feeds once: table initialisers and asset paths.
+    setup: list[Node] = field(default_factory=list)
+    # Functions known outside by name. Their bodies may change, their interfaces may not.
+    exported: dict[Function, None] = field(default_factory=dict)
+    # The function behind each `_gradient_op_type`, and the gradients of TF1 Defuns.
+    gradients: dict[bytes, Function] = field(default_factory=dict)
+    function_gradients: dict[Function, Function] = field(default_factory=dict)
+    # Gradient functions that read tensors bound by the object graph.
+    capturing_gradients: set[Function] = field(default_factory=set)
+    # A TF2 SavedModel: its Python objects call the exported functions, and `graph` only
+    # wires the same functions up for other loaders.
+    has_objects: bool = False
+    # Everything but the signatures was dropped, so the checkpoint has to be written anew.
+    signatures_only: bool = False
+    # A traced function, whose variables Python can still assign.
+    is_live: bool = False
+
+    def outputs_of(self, signature: Signature) -> dict[str, Value]:
+        return {name: self.graph.results[slot] for name, slot in signature.outputs.items()}
+
+    def roots(self) -> list[Function]:
+        """The functions that are entered from outside."""
+        return [self.graph, *self.exported]
+
+    def functions(self) -> list[Function]:
+        """Every reachable function, the top-level graph included, callees before callers."""
+        return callees_first(self.roots())
+
+    def editable_functions(self) -> list[Function]:
+        """``functions()`` without a top-level graph that is mere wiring."""
+        return [f for f in self.functions() if not (self.has_objects and f is self.graph)]
+
+
+def _direct_callees(function: Function) -> Iterator[Function]:
+    for node in function.nodes:
+        if node.proto is None:
+            yield from node.callees()
+
+
+def callees_first(roots: list[Function]) -> list[Function]:
+    """The functions reachable from ``roots``, each after all that it calls."""
+    order: list[Function] = []
+    finished: dict[Function, bool] = {}
+    for root in roots:
+        if root in finished:
+            continue
+        finished[root] = False
+        stack = [(root, _direct_callees(root))]
+        while stack:
+            function, pending = stack[-1]
+            for callee in pending:
+                if callee not in finished:
+                    finished[callee] = False
+                    stack.append((callee, _direct_callees(callee)))
+                    break
+                if not finished[callee]:
+                    raise InvalidGraphError(
+                        f"function {callee.name!r} calls itself; rewrite the recursion as a loop"
+                    )
+            else:
+                finished[function] = True
+                order.append(stack.pop()[0])
+    return order

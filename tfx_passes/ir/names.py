@@ -1,0 +1,20 @@
+"""Unique names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class Namer:
+    """Hands out each name once, numbering the repeats in constant time."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._last_suffix = dict.fromkeys(taken, 0)
+
+    def claim(self, hint: str) -> str:
+        name, last = hint, self._last_suffix
+        while name in last:
+            last[hint] += 1
+            name = f"{hint}_{last[hint]}"
+        last[name] = 0
+        return name

@@ -1,0 +1,101 @@
+"""Constant tensors, read only when someone needs their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework.tensor_pb2 import TensorProto
+
+# Up to this many elements, constants are compared by value and shown to shape functions.
+SMALL = 128
+
+
+class Tensor:
+    """An immutable array that lives in a proto, a checkpoint or memory."""
+
+    __slots__ = ("_identity", "_load", "_proto", "dtype", "shape")
+
+    def __init__(self, dtype: tf.DType, shape: tuple[int, ...], load: Callable[[], Any]) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self._load = load
+        self._proto: TensorProto | None = None
+        self._identity: object = None
+
+    @classmethod
+    def of(cls, value: Any, dtype: tf.DType | None = None) -> Tensor:
+        """Wrap an array. Python integers become int32 and floats float32, as in TensorFlow."""
+        if dtype is None and not isinstance(value, np.ndarray | np.generic):
+            dtype = {"i": tf.int32, "f": tf.float32}.get(np.asarray(value).dtype.kind)
+        array = np.asarray(value, None if dtype is None else dtype.as_numpy_dtype)
+        dtype = tf.as_dtype(array.dtype) if dtype is None else dtype
+        return cls(dtype, array.shape, lambda: array)
+
+    @classmethod
+    def from_proto(cls, proto: TensorProto) -> Tensor:
+        shape = tuple(dim.size for dim in proto.tensor_shape.dim)
+        tensor = cls(tf.as_dtype(proto.dtype), shape, lambda: tf.make_ndarray(proto))
+        tensor._proto = proto
+        return tensor
+
+    def write_to(self, proto: TensorProto) -> None:
+        if self._proto is not None:
+            proto.CopyFrom(self._proto)
+        elif self.dtype == tf.string or self.size <= 1:
+            proto.CopyFrom(tf.make_tensor_proto(self.numpy(), self.dtype, self.shape))
+        else:
+            proto.dtype = self.dtype.as_datatype_enum
+            proto.tensor_shape.CopyFrom(tf.TensorShape(self.shape).as_proto())
+            proto.tensor_content = self.numpy().tobytes()
+
+    def numpy(self) -> np.ndarray:
+        """The values. They are not kept, so that large weights are in memory only briefly."""
+        return np.asarray(self._load(), object if self.dtype == tf.string else None)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape, dtype=np.int64))
+
+    @property
+    def nbytes(self) -> int:
+        """The size once expanded; a string counts as a pointer."""
+        return self.size * np.dtype(self.dtype.as_numpy_dtype).itemsize if self.is_plain else 0
+
+    @property
+    def stored_bytes(self) -> int:
+        """About how much room the tensor takes in a file."""
+        proto = self._proto
+        return proto.ByteSize() if proto is not None and not self.is_small else self.nbytes
+
+    @property
+    def is_plain(self) -> bool:
+        return self.dtype not in (tf.variant, tf.resource)
+
+    @property
+    def is_small(self) -> bool:
+        return self.is_plain and self.size <= SMALL
+
+    def _key(self) -> object:
+        if self._identity is None:
+            if self.is_small:
+                array = self.numpy()
+                # By bits, so that 0.0 and -0.0 differ and NaN equals itself.
+                content = tuple(array.flat) if self.dtype == tf.string else array.tobytes()
+                self._identity = (self.dtype.name, self.shape, content)
+            else:
+                self._identity = id(self)
+        return self._identity
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tensor) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        if self.is_plain and self.size <= 8:
+            return repr(self.numpy().tolist())
+        return f"<{self.size} values>"

@@ -1,0 +1,114 @@
+"""Replacements written as ordinary TensorFlow code, traced once and spliced into the IR."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfx_passes._tf_private import eager_mode
+from tfx_passes.ir import Builder, Cloner, Function, Tensor, Value, ancestors
+from tfx_passes.ir.clone import deep_clone
+from tfx_passes.ir.load import load_graph
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """All that a rule can see of a value."""
+
+    dtype: tf.DType
+    shape: tf.TensorShape
+    constant: Tensor | None
+
+
+@dataclass(frozen=True)
+class _Nest:
+    kind: type
+    items: tuple[Hashable, ...]
+
+
+@dataclass(frozen=True)
+class _Trace:
+    graph: Function
+    params: list[Value]
+    results: Any
+
+
+def splice(builder: Builder, rule: Callable[..., Any], *args: Any) -> Any:
+    """Add the ops of ``rule(*args)`` and return its results, with values in place of tensors.
+
+    ``args`` may nest values in lists, tuples and named tuples; the rule gets tensors for them,
+    and constants for small integer constants. Anything else is passed as it is and must be
+    hashable. Traces are cached, so the rule must depend on its arguments alone.
+    """
+    operands: list[Value] = []
+    trace = _trace(rule, _describe(args, operands))
+    cloner = Cloner(
+        builder.function, dict(zip(trace.params, operands, strict=True)), builder.prefix
+    )
+    for node in cloner.clone(trace.graph.nodes):
+        node.map_callees(deep_clone)  # Later passes edit them; the cached ones must not change.
+        node.device = builder.device
+        node.add_controls(builder.controls)
+
+    def result(item: Any) -> Any:
+        if not isinstance(item, Value):
+            return item
+        value = cloner.value(item)
+        return builder.identity(value) if builder.controls and item in trace.params else value
+
+    return tf.nest.map_structure(result, trace.results)
+
+
+def _describe(arg: Any, operands: list[Value]) -> Hashable:
+    if isinstance(arg, list | tuple):
+        return _Nest(type(arg), tuple(_describe(item, operands) for item in arg))
+    if not isinstance(arg, Value):
+        return type(arg), arg  # 1, 1.0 and True are equal, but trace differently.
+    operands.append(arg)
+    constant = arg.constant() if arg.dtype.is_integer else None
+    return _Operand(
+        arg.dtype.base_dtype, arg.shape, constant if constant and constant.is_small else None
+    )
+
+
+def _instantiate(description: Any, stand_ins: list[tf.Tensor]) -> Any:
+    if isinstance(description, _Nest):
+        items = [_instantiate(item, stand_ins) for item in description.items]
+        kind = description.kind
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    if not isinstance(description, _Operand):
+        return description[1]
+    if description.constant is None:
+        stand_ins.append(tf.raw_ops.Placeholder(dtype=description.dtype, shape=description.shape))
+    else:
+        stand_ins.append(tf.constant(description.constant.numpy(), description.dtype))
+    return stand_ins[-1]
+
+
+@functools.lru_cache(maxsize=4096)
+def _trace(rule: Callable[..., Any], description: Hashable) -> _Trace:
+    stand_ins: list[tf.Tensor] = []
+    # A function graph always gets If and While. Under an empty graph and in eager mode, it
+    # inherits no device, XLA context or gradient outputs from whatever the caller is tracing.
+    with (
+        tf.Graph().as_default(),
+        eager_mode(),
+        tf.__internal__.FuncGraph("rule").as_default() as traced,
+    ):
+        results = rule(*_instantiate(description, stand_ins))
+    graph, _ = load_graph(traced.as_graph_def(add_shapes=True))
+    by_name = {node.name: node for node in graph.nodes}
+
+    def value_of(item: Any) -> Any:
+        return by_name[item.op.name].outputs[item.value_index] if tf.is_tensor(item) else item
+
+    params = [value_of(tensor) for tensor in stand_ins]
+    results = tf.nest.map_structure(value_of, results)
+    used = ancestors(item.node for item in tf.nest.flatten(results) if isinstance(item, Value))
+    used -= {param.node for param in params}
+    graph.nodes = {node: None for node in graph.nodes if node in used}
+    return _Trace(graph, params, results)
