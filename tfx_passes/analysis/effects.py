@@ -1,0 +1,147 @@
+"""What running a node does besides computing its results, resource by resource."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from tfx_passes.analysis import op_facts
+from tfx_passes.ir import Function, Module, Node, Region, Value, region_of
+from tfx_passes.ir.op_defs import op_def
+
+_NONE: frozenset[Value] = frozenset()
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Resources are named by the root (see ``resource_root``) of their handle."""
+
+    reads: frozenset[Value] = _NONE
+    writes: frozenset[Value] = _NONE
+    # Handed to something that may do anything with them, now or later.
+    escapes: frozenset[Value] = _NONE
+    # An effect that no resource accounts for: printing, asserting, files, queues.
+    opaque: bool = False
+    # Two runs on the same operands may differ, as random draws do.
+    varies: bool = False
+    # It reads state that the caller has no handle to.
+    reads_hidden: bool = False
+
+    @property
+    def is_pure(self) -> bool:
+        return self == PURE
+
+    @property
+    def must_run(self) -> bool:
+        """Whether the node matters even if its results are unused."""
+        return self.opaque or bool(self.writes or self.escapes)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it matters when the node runs."""
+        return self.must_run or self.reads_hidden or bool(self.reads)
+
+    def __or__(self, other: Effect) -> Effect:
+        return Effect(
+            self.reads | other.reads,
+            self.writes | other.writes,
+            self.escapes | other.escapes,
+            self.opaque or other.opaque,
+            self.varies or other.varies,
+            self.reads_hidden or other.reads_hidden,
+        )
+
+
+PURE = Effect()
+
+
+def is_handle(value: Value) -> bool:
+    """Whether ``value`` names mutable state: a resource or a TF1 reference."""
+    return value.dtype is tf.resource or value.is_ref
+
+
+def resource_root(handle: Value) -> Value:
+    """Where the handle enters its function. Distinct parameters may still be the same resource."""
+    while True:
+        node = handle.node
+        if node.op in ("Identity", "IdentityN", "RefIdentity"):
+            handle = node.inputs[handle.index]
+        elif handle.is_ref and op_facts.writes_variables(node.op):
+            handle = node.inputs[0]
+        elif (region := region_of(node)) and (operand := region.forwarded_operand(handle.index)):
+            handle = operand
+        else:
+            return handle
+
+
+class Effects:
+    """The effects of nodes, and of functions in terms of their parameters."""
+
+    def __init__(self, module: Module) -> None:
+        self._functions: dict[Function, Effect] = {}
+        for function in module.functions():  # Callees first, so nothing recurses deeply.
+            if function is not module.graph:
+                self.of_function(function)
+
+    def of(self, node: Node) -> Effect:
+        if region := region_of(node):
+            return self._of_region(region)
+        definition, op = op_def(node.op), node.op
+        if definition is None:
+            return PURE
+        handles = frozenset(resource_root(value) for value in node.inputs if is_handle(value))
+        if op in op_facts.UNDECLARED_EFFECTS or node.callees():
+            inner = [self.of_function(callee) for callee in node.callees()]
+            if inner and not handles and not definition.is_stateful and set(inner) == {PURE}:
+                return PURE
+            return Effect(escapes=handles, opaque=True)
+        if not handles:
+            if not definition.is_stateful:
+                return PURE
+            return Effect(varies=True, opaque=op not in op_facts.SELF_CONTAINED)
+        if op_facts.writes_variables(op):
+            return Effect(reads=handles, writes=handles)
+        if op in op_facts.RESOURCE_READS:
+            return Effect(reads=handles)
+        if not definition.is_stateful and not any(port.is_ref for port in definition.inputs):
+            if all(handle.is_ref for handle in handles):  # Any op can read a TF1 variable.
+                return Effect(reads=handles)
+            if op in ("Identity", "IdentityN"):
+                return PURE
+        return Effect(escapes=handles, opaque=True)
+
+    def of_function(self, function: Function) -> Effect:
+        if function not in self._functions:
+            effects = {self.of(node) for node in function.nodes}
+            reads = frozenset().union(*(effect.reads for effect in effects))
+            writes = frozenset().union(*(effect.writes for effect in effects))
+            escapes = frozenset().union(*(effect.escapes for effect in effects))
+            params = frozenset(function.params)
+            self._functions[function] = Effect(
+                reads & params,
+                writes & params,
+                escapes & params,
+                any(effect.opaque for effect in effects) or not params >= writes | escapes,
+                any(effect.varies for effect in effects),
+                any(effect.reads_hidden for effect in effects) or not params >= reads,
+            )
+        return self._functions[function]
+
+    def _of_region(self, region: Region) -> Effect:
+        operands = region.operands
+        total = Effect(reads=frozenset(resource_root(v) for v in region.node.inputs if v.is_ref))
+        for function in region.functions:
+            inner = self.of_function(function)
+            outer = dict(zip(function.params, operands, strict=True))
+            reads, writes, escapes = (
+                frozenset(resource_root(outer[param]) for param in params)
+                for params in (inner.reads, inner.writes, inner.escapes)
+            )
+            total |= Effect(reads, writes, escapes, inner.opaque, inner.varies, inner.reads_hidden)
+        if any(
+            is_handle(output) and region.forwarded_operand(output.index) is None
+            for output in region.node.outputs
+        ):  # The handles are chosen or swapped at run time.
+            total |= Effect(escapes=frozenset(resource_root(v) for v in operands if is_handle(v)))
+        return total

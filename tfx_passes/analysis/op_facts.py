@@ -1,0 +1,74 @@
+"""What ops mean, beyond what their OpDefs say. Passes ask here instead of keeping lists."""
+
+from __future__ import annotations
+
+import re
+
+from tfx_passes.ir import Function
+
+# Ops that only look at the resources among their operands.
+RESOURCE_READS = frozenset({
+    "ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp",
+    "LookupTableFindV2", "LookupTableSizeV2", "LookupTableExportV2", "IsVariableInitialized",
+})  # fmt: skip
+
+# Ops whose only effect is on the variables among their operands.
+_VARIABLE_WRITE = re.compile(
+    r"Assign(Add|Sub)?(VariableOp)?|(Resource)?(Sparse)?Apply\w+|(Resource)?CountUpTo"
+    r"|(Resource)?Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|(Resource)?StridedSliceAssign"
+    r"|RngReadAndSkip|RngSkip|Stateful(Uniform|StandardNormal|TruncatedNormal|Random)\w*"
+)
+
+VARIABLE_DECLARATIONS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+TABLE_DECLARATIONS = frozenset({
+    "HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2",
+})  # fmt: skip
+
+# Stateful, but with a state that nothing else can see: unused ones may go.
+SELF_CONTAINED = VARIABLE_DECLARATIONS | TABLE_DECLARATIONS | {
+    "RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "RandomGamma",
+    "RandomPoissonV2", "RandomShuffle", "Multinomial", "ParameterizedTruncatedNormal", "Timestamp",
+}  # fmt: skip
+
+# Not marked stateful, yet they reach outside the graph, or mark something for a later compiler.
+UNDECLARED_EFFECTS = frozenset({
+    "ReadFile", "WriteFile", "MatchingFiles", "ImmutableConst", "PyFuncStateless", "Abort",
+    "TPUReplicateMetadata", "TPUCompilationResult", "TPUReplicatedInput", "TPUReplicatedOutput",
+})  # fmt: skip
+
+# Pure, but people put them in control dependencies for the errors that they raise.
+CHECKS = frozenset({"EnsureShape"})
+
+# Their values come from the caller.
+FEEDS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
+
+# Converters read the ranges from these, even where every operand is constant.
+QUANTIZATION_MARKS = re.compile(r"FakeQuant\w+|Dequantize|Quantize\w*|UniformDequantize")
+
+V1_CONTROL_FLOW = frozenset({
+    "Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond", "ControlTrigger", "_SwitchN",
+    "RefSwitch", "RefMerge", "RefEnter", "RefExit", "RefNextIteration",
+})  # fmt: skip
+
+# Where each list op has its `element_shape` operand.
+ELEMENT_SHAPE_OPERAND = {
+    "EmptyTensorList": 0, "TensorListReserve": 0, "TensorListFromTensor": 1, "TensorListSplit": 1,
+    "TensorListScatter": 2, "TensorListScatterV2": 2, "TensorListGetItem": 2, "TensorListGather": 2,
+    "TensorListPopBack": 1, "TensorListStack": 1, "TensorListConcatV2": 1,
+}  # fmt: skip
+OPTIONAL_OPS = frozenset(
+    {"OptionalFromValue", "OptionalNone", "OptionalGetValue", "OptionalHasValue"}
+)
+
+
+def writes_variables(op: str) -> bool:
+    return _VARIABLE_WRITE.fullmatch(op) is not None
+
+
+def is_list_op(op: str) -> bool:
+    return op.startswith("TensorList") or op == "EmptyTensorList"
+
+
+def has_v1_control_flow(function: Function) -> bool:
+    """Whether values in ``function`` can be dead, which gives every edge a meaning."""
+    return any(node.op in V1_CONTROL_FLOW for node in function.nodes)

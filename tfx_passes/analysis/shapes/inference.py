@@ -1,0 +1,177 @@
+"""The walk over a module: ops in order, into regions, and round loops to a fixed point."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+import tensorflow as tf
+
+from tfx_passes.analysis import op_facts
+from tfx_passes.analysis.call_graph import CallGraph
+from tfx_passes.analysis.shapes.containers import container_results
+from tfx_passes.analysis.shapes.contents import result_contents, spelled_dims
+from tfx_passes.analysis.shapes.facts import (
+    MAX_CONTENTS,
+    UNKNOWN,
+    Dim,
+    Entries,
+    Fact,
+    Symbol,
+    SymbolTable,
+    join,
+    of_shape,
+    outside,
+)
+from tfx_passes.analysis.shapes.probing import result_dims
+from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, region_of
+from tfx_passes.ir.op_defs import op_def
+
+
+class Shapes:
+    """A ``Fact`` for every value, starting from the shapes that the model declares.
+
+    A function with one caller is analysed with that caller's facts; a shared one with none.
+
+    With ``stable_carries``, a loop carry is taken to keep its symbolic dimensions unless the
+    body visibly changes them. XLA compiles no loop for which that is false.
+    """
+
+    def __init__(self, module: Module, stable_carries: bool = False) -> None:
+        self._facts: dict[Value, Fact] = {}
+        self._symbols = SymbolTable()
+        self._calls = CallGraph(module)
+        self._stable_carries = stable_carries
+        self._orders: dict[Function, list[Node]] = {}
+        for function in module.editable_functions():
+            if not self._calls.parent(function):
+                for param in function.params:
+                    self._bind(param, Fact(runtime=False), 0, given=True)
+                self._walk(function, 0)
+
+    def __getitem__(self, value: Value) -> Fact:
+        """The fact of ``value``; for one made since the analysis, what it declares."""
+        return self._facts[value] if value in self._facts else of_shape(value.shape)
+
+    def _bind(self, value: Value, fact: Fact, depth: int, given: bool = False) -> None:
+        self._facts[value] = self._symbols.complete(value, fact, depth, given)
+
+    def _enter(self, function: Function, operands: Sequence[Fact], depth: int) -> list[Fact]:
+        """Analyse a region's function, and return its results as they are seen outside."""
+        for param, fact in zip(function.params, operands, strict=True):
+            self._bind(param, fact, depth + 1)
+        self._walk(function, depth + 1)
+        return [outside(self._facts[value], depth) for value in function.results]
+
+    def _walk(self, function: Function, depth: int) -> None:
+        if function not in self._orders:
+            self._orders[function] = function.sorted_nodes()
+        has_cycles = op_facts.has_v1_control_flow(function)
+        for node in self._orders[function]:
+            operands = [self[value] for value in node.inputs]
+            if region := region_of(node):
+                results = self._region_results(region, operands[region.selectors :], depth)
+            elif has_cycles:
+                results = [UNKNOWN] * len(node.outputs)
+            else:
+                results = self._op_results(node, operands)
+            for value, fact in zip(node.outputs, results, strict=True):
+                self._bind(value, fact, depth, given=node.op in op_facts.FEEDS)
+
+    def _op_results(self, node: Node, operands: list[Fact]) -> list[Fact]:
+        op = node.op
+        if op in op_facts.FEEDS:
+            return [of_shape(node.attrs["shape"])._replace(runtime=False)]
+        if node.pinned and op != "VarHandleOp":
+            return [UNKNOWN] * len(node.outputs)
+        if op == "Const":
+            return [_constant_fact(node)]
+        if op in ("Identity", "IdentityN") and not any(value.is_ref for value in node.inputs):
+            return operands
+        if (results := container_results(node, operands)) is not None:
+            return results
+        definition = op_def(op)
+        if definition is None or definition.takes_functions or not node.outputs:
+            return [UNKNOWN] * len(node.outputs)
+        runtime = definition.is_stateful or any(fact.runtime for fact in operands)
+        return [
+            Fact(dims, self._contents(node, index, operands), None, runtime)
+            for index, dims in enumerate(self._dims(node, operands))
+        ]
+
+    def _contents(self, node: Node, index: int, operands: list[Fact]) -> Entries | None:
+        if node.outputs[index].dtype not in (tf.int32, tf.int64):
+            return None
+        return result_contents(node, index, operands, self._symbols)
+
+    def _dims(self, node: Node, operands: list[Fact]) -> list[Entries | None]:
+        if all(value.shape.is_fully_defined() for value in node.outputs):
+            return [None] * len(node.outputs)
+        spelled = spelled_dims(node, operands)
+        if spelled is not None and None not in spelled:
+            return [spelled]
+        inferred = result_dims(node, operands, self._symbols)
+        if spelled is None:
+            return inferred
+        probed = inferred[0] or spelled
+        return [tuple(b if a is None else a for a, b in zip(spelled, probed, strict=True))]
+
+    def _region_results(self, region: Region, operands: list[Fact], depth: int) -> list[Fact]:
+        if not self._calls.is_private(region):
+            if isinstance(region, Loop):
+                return [UNKNOWN] * len(operands)
+            results = [[of_shape(self[v].shape) for v in f.results] for f in region.producers]
+        elif isinstance(region, Loop):
+            return self._loop_results(region, operands, depth)
+        else:
+            results = [self._enter(function, operands, depth) for function in region.functions]
+        return [reduce(join, alternatives) for alternatives in zip(*results, strict=True)]
+
+    def _loop_results(self, loop: Loop, operands: list[Fact], depth: int) -> list[Fact]:
+        changing = [slot for slot in range(len(operands)) if not loop.is_invariant(slot)]
+        carries = list(operands)
+        for slot in changing:
+            carries[slot] = Fact(operands[slot].dims, store=operands[slot].store)
+        # Each round can only forget something, so this ends.
+        while True:
+            results = self._enter(loop.body, carries, depth)
+            before = list(carries)
+            for slot in changing:
+                carries[slot] = join(carries[slot], self._next(carries[slot], results[slot]))
+            if carries == before:
+                self._enter(loop.cond, carries, depth)
+                return carries
+
+    def _next(self, carry: Fact, result: Fact) -> Fact:
+        before, after = carry.dims, result.dims
+        if not self._stable_carries or before is None or after is None or len(before) != len(after):
+            return result
+        dims = tuple(a if _is_stable(a, b) else b for a, b in zip(before, after, strict=True))
+        return result._replace(dims=dims)
+
+
+def _constant_fact(node: Node) -> Fact:
+    tensor = node.attrs["value"]
+    if not tensor.is_small:
+        return Fact(tensor.shape, runtime=False)
+    is_short = tensor.dtype.is_integer and len(tensor.shape) <= 1 and tensor.size <= MAX_CONTENTS
+    contents = tuple(tensor.numpy().ravel().tolist()) if is_short else None
+    # Shape functions read integers; leaving weights out lets equal layers share an answer.
+    is_read = tensor.dtype.is_integer or tensor.shape == ()
+    return Fact(tensor.shape, contents, tensor if is_read else None, runtime=False)
+
+
+def _is_stable(before: Dim | None, after: Dim | None) -> bool:
+    if not (isinstance(before, Symbol) and isinstance(after, Symbol)) or after.runtime:
+        return False
+    pending, seen = [(after, False)], set()
+    while pending:
+        symbol, altered = step = pending.pop()
+        if symbol is before:
+            if altered:
+                return False
+        elif step not in seen:
+            seen.add(step)
+            sources = (source for fact in symbol.recipe or () for source in fact.symbols())
+            pending += [(source, altered or not symbol.preserving) for source in sources]
+    return True
