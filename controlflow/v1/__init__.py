@@ -1,0 +1,3 @@
+"""Turning TF1 control flow and tensor arrays into their TF2 forms."""
+
+PASSES = ()

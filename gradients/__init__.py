@@ -1,0 +1,1 @@
+"""Gradients for TensorFlow ops. The package is reserved; it registers nothing."""

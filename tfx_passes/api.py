@@ -1,0 +1,121 @@
+"""The three ways in: a SavedModel, a function and a GraphDef."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.graph_pb2 import GraphDef
+
+from tfx_passes._tf_private import tracing_options
+from tfx_passes.errors import UsageError
+from tfx_passes.io.function import TracedFunction
+from tfx_passes.io.graph_def import read_graph_def, write_graph_def
+from tfx_passes.io.saved_model import read_saved_model, write_saved_model
+from tfx_passes.io.staging import check_destination, staged_folder
+from tfx_passes.pass_manager import Passes, PassManager, progress
+from tfx_passes.report import Report
+
+PathLike = str | os.PathLike[str]
+
+
+def transform_saved_model(
+    src: PathLike,
+    dst: PathLike,
+    passes: Passes | None = None,
+    target: str | None = None,
+    capacity: int | None = None,
+    *,
+    verify: bool = False,
+    dump_dir: PathLike | None = None,
+    dump_passes: Iterable[str] = (),
+) -> Report:
+    """Write a transformed copy of the SavedModel ``src`` to the new folder ``dst``.
+
+    ``passes`` run first, then the pipeline of ``target``; with neither, the target is ``tf``.
+    ``capacity`` bounds what grows without a derivable bound, where the target needs one.
+    ``verify`` checks the IR after every pass, and ``dump_dir`` receives it as text before and
+    after each pass (or those in ``dump_passes``).
+    """
+    manager = PassManager(
+        passes, target, capacity, verify_each=verify, dump_dir=dump_dir, dump_passes=dump_passes
+    )
+    source, destination = Path(src), Path(dst)
+    check_destination(source, destination)
+    progress.info("reading %s", source)
+    model = read_saved_model(source)
+    report = manager.run(model.module)
+    with staged_folder(destination) as folder:
+        progress.info("writing %s", destination)
+        write_saved_model(model, folder)
+    return report
+
+
+def transform_graph_def(
+    graph_def: GraphDef,
+    outputs: Iterable[str],
+    passes: Passes | None = None,
+    target: str | None = None,
+    capacity: int | None = None,
+    *,
+    on_report: Callable[[Report], None] | None = None,
+) -> GraphDef:
+    """A transformed copy of ``graph_def`` that computes ``outputs``, given as node or tensor names.
+
+    Outputs and placeholders keep their names. ``on_report`` is called with the report.
+    """
+    manager = PassManager(passes, target, capacity)
+    module = read_graph_def(graph_def, outputs)
+    report = manager.run(module)
+    if on_report:
+        on_report(report)
+    return write_graph_def(module, graph_def)
+
+
+def rewrite(
+    fn: Callable[..., Any] | None = None,
+    passes: Passes | None = None,
+    target: str | None = None,
+    capacity: int | None = None,
+    *,
+    on_report: Callable[[Report], None] | None = None,
+) -> Any:
+    """A ``tf.function`` that runs each trace of ``fn`` through the passes. Also a decorator.
+
+    It shares the variables of ``fn`` and is differentiable. ``on_report`` is called with the
+    report of each trace.
+    """
+    if fn is None:
+        return functools.partial(
+            rewrite, passes=passes, target=target, capacity=capacity, on_report=on_report
+        )
+    if not callable(fn):
+        raise UsageError(f"rewrite needs a function, not {fn!r}; pass the passes by keyword")
+    manager = PassManager(passes, target, capacity)
+    is_traced = isinstance(fn, tf.types.experimental.PolymorphicFunction)
+    original: Any = fn if is_traced else tf.function(fn)
+    is_method = next(iter(inspect.signature(original.python_function).parameters), "") == "self"
+
+    def rewritten(*args: Any, **kwargs: Any) -> Any:
+        function = original
+        if is_method:  # Binding gives each instance its own traces and variables.
+            function, args = original.__get__(args[0], type(args[0])), args[1:]
+        # The arguments are captured, so their structure stays TensorFlow's business.
+        closure = tf.function(lambda: function(*args, **kwargs), autograph=False)
+        traced = TracedFunction(closure.get_concrete_function())
+        report = manager.run(traced.module)
+        if on_report:
+            on_report(report)
+        return traced.build()()
+
+    return tf.function(
+        tf.__internal__.decorator.make_decorator(original.python_function, rewritten),
+        input_signature=original.input_signature,
+        autograph=False,
+        **tracing_options(original),
+    )

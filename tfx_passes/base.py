@@ -1,0 +1,86 @@
+"""What a pass is, and what it is given."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tfx_passes.analysis.op_facts import has_v1_control_flow
+from tfx_passes.ir import Function, Module, Node
+from tfx_passes.report import Declined, PassReport
+
+
+@dataclass
+class Context:
+    """The settings of a run, and the place where a pass says what it did."""
+
+    module: Module
+    report: PassReport
+    target: str | None = None
+    capacity: int | None = None
+
+    def changed(self, what: str, count: int = 1) -> None:
+        """Count a change under a plural phrase such as ``"calls inlined"``."""
+        if count:
+            self.report.changes[what] = self.report.changes.get(what, 0) + count
+
+    def declined(self, node: Node, reason: str) -> None:
+        """Say why ``node`` was left alone, and the way out if there is one."""
+        self.report.declined.append(Declined(node.name, node.function.name, reason))
+
+    def note(self, text: str) -> None:
+        """Tell the user of a consequence that they might not expect."""
+        self.report.notes.append(text)
+
+
+@dataclass(frozen=True)
+class Pass(ABC):
+    """A rewrite of a module. Subclasses are frozen dataclasses whose fields are the options.
+
+    The docstring is the pass's manual: a summary line, then the graph before and after.
+    """
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def run(self, module: Module, context: Context) -> None:
+        """Edit ``module`` in place. Check first: what is declined must be left untouched."""
+
+    def __str__(self) -> str:
+        options = [
+            f"{field.name.replace('_', '-')}={_option_text(getattr(self, field.name))}"
+            for field in dataclasses.fields(self)
+            if getattr(self, field.name) != field.default
+        ]
+        return f"{self.name}{{{' '.join(options)}}}" if options else self.name
+
+
+def _option_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class FunctionPass(Pass):
+    """A pass that looks at one function at a time, callees first."""
+
+    def run(self, module: Module, context: Context) -> None:
+        for function in structured_functions(module, context):
+            self.run_on(function, context)
+
+    @abstractmethod
+    def run_on(self, function: Function, context: Context) -> None:
+        """Edit the body of ``function``. It may have other callers, so its interface stays."""
+
+
+def structured_functions(module: Module, context: Context) -> list[Function]:
+    """The functions that are safe to edit, callees first; the others are declined."""
+    functions = []
+    for function in module.editable_functions():
+        if has_v1_control_flow(function):
+            reason = "it has TF1 control flow; run 'functionalize-control-flow' first"
+            context.declined(function.exit, reason)
+        else:
+            functions.append(function)
+    return functions

@@ -1,0 +1,1 @@
+"""Getting models in and out: SavedModels, traced functions and GraphDefs."""

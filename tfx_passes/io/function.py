@@ -1,0 +1,127 @@
+"""Traced functions in and out."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
+from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObjectGraph
+
+from tfx_passes._tf_private import (
+    call_with_captures,
+    eager_mode,
+    function_graphs,
+    load_function_def_library,
+)
+from tfx_passes.io.custom_gradients import CustomGradients
+from tfx_passes.ir import Module, Signature, Tensor, Variable
+from tfx_passes.ir.load import load_library
+from tfx_passes.ir.save import save_library
+
+
+class TracedFunction:
+    """A concrete function as a module. Its captures are the last parameters of the graph."""
+
+    def __init__(self, concrete: Any) -> None:
+        self._concrete = concrete
+        holder = tf.Graph()
+        concrete.add_to_graph(holder)
+        # Unlike `function_def`, this has the shapes and the handle data.
+        library = load_library(holder.as_graph_def(add_shapes=True).library)
+        graph = library[concrete.function_def.signature.name]
+        self.module = Module(graph, is_live=True)
+        self.module.signatures["function"] = Signature(
+            {param.node.name: param for param in graph.params},
+            {str(slot): slot for slot in range(len(graph.results))},
+        )
+        # Grappler picks among these by name; nothing calls the ones that it might pick.
+        self._alternatives = [f for f in library.values() if "api_implements" in f.attrs]
+        self._attach_variables()
+        self._gradients = CustomGradients()
+        for name, traced in function_graphs(holder).items():
+            self._gradients.detach(library[name], traced)
+
+    def _attach_variables(self) -> None:
+        by_handle = {id(variable.handle): variable for variable in self._concrete.variables}
+        captures, params = self._concrete.captured_inputs, self.module.graph.params
+        for capture, param in zip(reversed(captures), reversed(params), strict=False):
+            variable = by_handle.get(id(self._outermost(capture)))
+            if variable is not None and variable.shape.is_fully_defined():
+                value = Tensor(variable.dtype, tuple(variable.shape), _reader(variable))
+                name = variable.name.partition(":")[0]
+                self.module.variables.insert(0, Variable(name, param, value, variable.trainable))
+
+    @staticmethod
+    def _outermost(tensor: Any) -> Any:
+        while tf.is_symbolic_tensor(tensor):
+            pairs = getattr(tensor.graph, "captures", ())
+            outer = next((outer for outer, inner in pairs if inner is tensor), None)
+            if outer is None:
+                break
+            tensor = outer
+        return tensor
+
+    def build(self) -> Callable[..., Any]:
+        """The module as it is now, to be called with the flat arguments of the original."""
+        concrete, library = self._concrete, FunctionDefLibrary()
+        self._gradients.mark_copies(self.module)
+        name = save_library(self.module.graph, library, self._alternatives)
+        with tf.init_scope(), _without_gradient_warnings():
+            loaded = load_function_def_library(
+                library, self._flat_interface(name), load_shared_name_suffix=""
+            )
+        function = loaded[name]
+        function.graph.variables = concrete.variables  # For tapes to watch.
+        function.graph.original = concrete  # It keeps Python callbacks and constants alive.
+        self._gradients.register(f.graph for f in loaded.values())
+
+        def call(*args: Any) -> Any:
+            results = call_with_captures(function, [*args, *concrete.captured_inputs], [])
+            return concrete.function_type.pack_output(list(results))
+
+        return call
+
+    def _flat_interface(self, name: str) -> SavedObjectGraph:
+        """Tell the loader that the function takes and returns plain lists of tensors."""
+        objects, graph = SavedObjectGraph(), self.module.graph
+        entry = objects.concrete_functions[name]
+        call = entry.canonicalized_input_signature.tuple_value
+        args = call.values.add().tuple_value
+        call.values.add().dict_value.SetInParent()
+        for values, specs in (
+            (graph.params, args),
+            (graph.results, entry.output_signature.list_value),
+        ):
+            specs.SetInParent()
+            for value in values:
+                spec = specs.values.add().tensor_spec_value
+                spec.dtype = value.dtype.as_datatype_enum
+                spec.shape.CopyFrom(value.shape.as_proto())
+        return objects
+
+
+def _reader(variable: tf.Variable) -> Callable[[], Any]:
+    def read() -> Any:
+        with tf.init_scope(), eager_mode():
+            return variable.numpy()
+
+    return read
+
+
+@contextlib.contextmanager
+def _without_gradient_warnings() -> Iterator[None]:
+    """The loader warns of each custom gradient that is not in the library; ours are registered."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return "unsaved custom gradients" not in str(record.msg)
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_wanted)

@@ -1,0 +1,120 @@
+"""Running passes and targets on a module."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfx_passes import catalog
+from tfx_passes.base import Context, Pass
+from tfx_passes.errors import InvalidGraphError, ModelError, RefusedError, UsageError, suggestion
+from tfx_passes.ir import Module, format_module, verify
+from tfx_passes.ir.load import paused_gc
+from tfx_passes.report import PassReport, Report
+from tfx_passes.targets import DEFAULT_TARGET, Target, find_target
+
+Passes = str | Pass | Iterable[str | Pass]
+progress = logging.getLogger("tfx_passes")
+
+
+class PassManager:
+    """A pipeline: the given passes, then the target's. All arguments are checked up front."""
+
+    def __init__(
+        self,
+        passes: Passes | None = None,
+        target: str | None = None,
+        capacity: int | None = None,
+        *,
+        verify_each: bool = False,
+        dump_dir: str | os.PathLike[str] | None = None,
+        dump_passes: Iterable[str] = (),
+    ) -> None:
+        if capacity is not None and (type(capacity) is not int or not 0 < capacity < 2**31):
+            raise UsageError(f"capacity must be a positive 32-bit integer, not {capacity!r}")
+        name = DEFAULT_TARGET if passes is None and target is None else target
+        self.target = None if name is None else find_target(name)
+        self.passes = catalog.resolve([] if passes is None else passes)
+        self.capacity = capacity
+        self.verify_each = verify_each
+        self.dump_dir = None if dump_dir is None else Path(dump_dir)
+        self.dump_passes = set(dump_passes)
+        names = {step.name for step in self._pipeline(is_live=False)}
+        for unknown in self.dump_passes - names:
+            raise UsageError(
+                f"cannot dump {unknown!r}: it does not run. {suggestion(unknown, names)}"
+            )
+
+    def _pipeline(self, is_live: bool) -> list[Pass]:
+        return self.passes + catalog.resolve(self.target.pipeline(is_live) if self.target else [])
+
+    def run(self, module: Module) -> Report:
+        """Transform ``module`` in place; raise ``RefusedError`` if the target is not reached."""
+        report = self.attempt(module)
+        if self.target:
+            _refuse_if_blocked(self.target, module, report)
+        return report
+
+    def attempt(self, module: Module) -> Report:
+        """Like ``run``, but whatever still blocks the target is left for the caller to find."""
+        pipeline = self._pipeline(module.is_live)
+        report = Report(self.target and self.target.name, nodes_before=_count_nodes(module))
+        if pipeline:
+            _verify(module, ModelError, "the model is not valid")
+        for number, step in enumerate(pipeline, 1):
+            progress.info("pass %d of %d: %s", number, len(pipeline), step)
+            report.passes.append(self._run_pass(step, number, module))
+        if report.changed and not self.verify_each:
+            _verify(module, InvalidGraphError, "a pass broke the graph; --verify shows which")
+        report.nodes_after = _count_nodes(module) if pipeline else report.nodes_before
+        return report
+
+    def _run_pass(self, step: Pass, number: int, module: Module) -> PassReport:
+        entry = PassReport(str(step))
+        self._dump(module, step, f"{number:02}-{step.name}.before.txt")
+        start = time.perf_counter()
+        try:
+            with paused_gc():
+                step.run(
+                    module, Context(module, entry, self.target and self.target.name, self.capacity)
+                )
+        except RecursionError:
+            raise RefusedError(
+                f"{step.name}: the model's functions nest too deeply; run 'inline' first"
+            ) from None
+        entry.seconds = time.perf_counter() - start
+        entry.declined = list(dict.fromkeys(entry.declined))
+        self._dump(module, step, f"{number:02}-{step.name}.after.txt")
+        if self.verify_each:
+            _verify(module, InvalidGraphError, f"{step.name} broke the graph")
+        return entry
+
+    def _dump(self, module: Module, step: Pass, filename: str) -> None:
+        if self.dump_dir is not None and (not self.dump_passes or step.name in self.dump_passes):
+            try:
+                self.dump_dir.mkdir(parents=True, exist_ok=True)
+                (self.dump_dir / filename).write_text(format_module(module), encoding="utf-8")
+            except OSError as error:
+                raise UsageError(
+                    f"cannot dump to {str(self.dump_dir)!r}: {error.strerror}"
+                ) from None
+
+
+def _count_nodes(module: Module) -> int:
+    return sum(len(function.nodes) for function in module.functions())
+
+
+def _verify(module: Module, kind: type[Exception], verdict: str) -> None:
+    try:
+        verify(module)
+    except InvalidGraphError as error:
+        raise kind(f"{verdict}: {error}") from None
+
+
+def _refuse_if_blocked(target: Target, module: Module, report: Report) -> None:
+    if problems := target.explain(module, report):
+        more = f" ({len(problems) - 1} more: see 'tfx-passes inspect')" if problems[1:] else ""
+        raise RefusedError(f"cannot reach target {target.name!r}: {problems[0]}{more}")

@@ -1,0 +1,21 @@
+"""The passes that are not about control flow or gradients."""
+
+from tfx_passes.passes import resources
+from tfx_passes.passes.cse import CommonSubexpressions
+from tfx_passes.passes.fold_constants import FoldConstants
+from tfx_passes.passes.infer_shapes import InferShapes
+from tfx_passes.passes.inline import Inline
+from tfx_passes.passes.keep_signatures import KeepSignatures
+from tfx_passes.passes.prune import Prune
+from tfx_passes.passes.sink_constants import SinkConstants
+
+PASSES = (
+    CommonSubexpressions,
+    FoldConstants,
+    InferShapes,
+    Inline,
+    KeepSignatures,
+    Prune,
+    SinkConstants,
+    *resources.PASSES,
+)

@@ -1,0 +1,132 @@
+"""The ``fold-constants`` pass."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from tfx_passes.analysis import op_facts
+from tfx_passes.analysis.effects import Effects
+from tfx_passes.analysis.shapes import Fact, Shapes
+from tfx_passes.base import Context, Pass, structured_functions
+from tfx_passes.ir import Branch, Builder, Module, Node, Tensor, Value, region_of
+from tfx_passes.ir.kernels import Operand, evaluate, infer_shapes, public_attrs
+from tfx_passes.passes.inline import inline_function
+
+_NOT_FOLDED = op_facts.FEEDS | {"Const", "Identity", "IdentityN", "NoOp"}
+
+
+@dataclass(frozen=True)
+class FoldConstants(Pass):
+    """Compute now what does not depend on the inputs.
+
+        y = x * (2 + 3)                  ->    y = x * 5
+        shape(x)[1], with x: [?, 4]      ->    4
+        if true: f(x) else: g(x)         ->    f(x)
+
+    Ops with effects are never run, and neither are those with a custom gradient. A result may
+    take as much room as its operands do, or `max-bytes` if that is more.
+    """
+
+    name = "fold-constants"
+
+    max_bytes: int = 4096
+
+    def run(self, module: Module, context: Context) -> None:
+        # A branch taken apart shows new constants and shapes.
+        while self._fold_module(module, context):
+            pass
+
+    def _fold_module(self, module: Module, context: Context) -> bool:
+        shapes, effects = Shapes(module), Effects(module)
+        found_more = False
+        for function in structured_functions(module, context):
+            for node in function.sorted_nodes():
+                if node.pinned or node.op in _NOT_FOLDED or node.has_custom_gradient:
+                    continue
+                if isinstance(branch := region_of(node), Branch):
+                    if _take_known_branch(branch, effects):
+                        context.changed("branches decided")
+                        found_more = True
+                elif effects.of(node).is_pure and any(value.users for value in node.outputs):
+                    known = [_known_integers(value, shapes[value]) for value in node.outputs]
+                    tensors = [tensor for tensor in known if tensor is not None]
+                    if len(tensors) < len(known):
+                        tensors = self._evaluate(node, context)
+                        found_more |= any(t.is_small and t.dtype.is_integer for t in tensors)
+                    if tensors:
+                        _replace(node, tensors)
+                        context.changed("nodes folded")
+        return found_more
+
+    def _evaluate(self, node: Node, context: Context) -> list[Tensor]:
+        operands = [tensor for value in node.inputs if (tensor := value.constant()) is not None]
+        if (
+            len(operands) < len(node.inputs)
+            or node.callees()
+            or op_facts.QUANTIZATION_MARKS.fullmatch(node.op)
+            or any(v.dtype in (tf.variant, tf.resource) for v in (*node.inputs, *node.outputs))
+        ):
+            return []
+        size = _result_bytes(node, operands)
+        if size is None:
+            return []
+        if size > max(self.max_bytes, sum(tensor.stored_bytes for tensor in operands)):
+            context.declined(
+                node, f"its result would take {size} bytes; raise max-bytes to fold it"
+            )
+            return []
+        results = evaluate(node, operands)
+        if results is None:
+            context.declined(node, "its kernel fails on these constants, so it is left to run time")
+        return results or []
+
+
+def _result_bytes(node: Node, operands: list[Tensor]) -> int | None:
+    """The size of the results, if it can be known without running the op."""
+    described = tuple(Operand(t.dtype, t.shape, t if t.is_small else None) for t in operands)
+    shapes = infer_shapes(node.op, public_attrs(node.attrs), described)
+    if shapes is None:
+        return None
+    if node.op == "BroadcastGradientArgs":  # Its shape function gives up; the results are tiny.
+        return 0
+    total = 0
+    for dims, value in zip(shapes, node.outputs, strict=True):
+        if dims is None or None in dims:
+            return None
+        total += math.prod(d or 0 for d in dims) * np.dtype(value.dtype.as_numpy_dtype).itemsize
+    return total
+
+
+def _known_integers(value: Value, fact: Fact) -> Tensor | None:
+    if fact.contents is None or not all(isinstance(entry, int) for entry in fact.contents):
+        return None
+    return Tensor.of(np.reshape(np.array(fact.contents), fact.shape.as_list()), value.dtype)
+
+
+def _replace(node: Node, tensors: list[Tensor]) -> None:
+    builder = Builder.replacing(node)
+    # Effects may come before the operands; `prune` drops the edges where none do.
+    builder.controls += [v.node for v in node.inputs if v.node.op != "Const" or v.node.controls]
+    constants = [builder.constant(tensor) for tensor in tensors]
+    for constant in constants:
+        constant.node.name = node.name
+    node.replace_with(constants)
+
+
+def _take_known_branch(branch: Branch, effects: Effects) -> bool:
+    selector, functions = branch.selector.constant(), branch.functions
+    if selector is None or selector.shape != () or selector.dtype == tf.string:
+        return False
+    choice = selector.numpy().item()
+    if branch.is_case:
+        taken = functions[choice if 0 <= choice < len(functions) else -1]
+    else:
+        taken = functions[0 if choice else 1]
+    if taken.sealed or op_facts.has_v1_control_flow(taken):
+        return False
+    inline_function(branch.node, taken, branch.operands, effects)
+    return True

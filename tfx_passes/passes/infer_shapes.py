@@ -1,0 +1,32 @@
+"""The ``infer-shapes`` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from tfx_passes.analysis.shapes import Shapes
+from tfx_passes.base import Context, Pass, structured_functions
+from tfx_passes.ir import Module
+
+
+@dataclass(frozen=True)
+class InferShapes(Pass):
+    """Record every dimension that can be worked out, inside loops and branches too.
+
+        while (h: [?, ?]) ..., entered with [?, 6] and keeping that    ->    while (h: [?, 6])
+
+    Converters read these shapes and infer little themselves.
+    """
+
+    name = "infer-shapes"
+
+    def run(self, module: Module, context: Context) -> None:
+        shapes = Shapes(module)
+        for function in structured_functions(module, context):
+            for value in (*function.params, *(v for node in function.nodes for v in node.outputs)):
+                inferred = shapes[value].shape
+                if value.dtype != tf.resource and not value.shape.is_subtype_of(inferred):
+                    value.shape = inferred
+                    context.changed("shapes refined")

@@ -1,0 +1,130 @@
+"""The ``keep-signatures`` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tfx_passes.base import Context, Pass
+from tfx_passes.ir import Function, Module, Node, ancestors
+from tfx_passes.passes.prune import remove_unfetched
+
+
+@dataclass(frozen=True)
+class KeepSignatures(Pass):
+    """Reduce a SavedModel to its signatures, and the variables, tables and assets that they use.
+
+        model.serve(x), model.train(x), model.signatures    ->    model.signatures
+
+    The Python objects, other functions and training ops go, so this changes what the model
+    offers. It runs only when named, or as part of `freeze` and the targets without variables.
+    """
+
+    name = "keep-signatures"
+
+    def run(self, module: Module, context: Context) -> None:
+        if reason := why_not_reducible(module):
+            context.declined(module.graph.exit, reason)
+        else:
+            reduce_to_signatures(module, context)
+
+
+def serving_nodes(module: Module) -> set[Node]:
+    """The top-level nodes that run when the model is loaded or a signature is called."""
+    roots = list(module.setup)
+    for signature in module.signatures.values():
+        values = (*signature.inputs.values(), *module.outputs_of(signature).values())
+        roots += [value.node for value in values]
+    return ancestors(roots)
+
+
+def why_not_reducible(module: Module) -> str | None:
+    if not module.signatures:
+        return "the model has no signature; save it with tf.saved_model.save(..., signatures=...)"
+    serving = serving_nodes(module)
+    for handle in module.foreign_state:
+        if handle.node in serving:
+            return f"only the model's own saver can restore {handle.node.name!r}"
+    return None
+
+
+def reduce_to_signatures(module: Module, context: Context) -> None:
+    if module.signatures_only or module.is_live:
+        return
+    graph, serving = module.graph, serving_nodes(module)
+    inputs = {v.node for signature in module.signatures.values() for v in signature.inputs.values()}
+    for node in graph.nodes:
+        node.pinned = node in inputs or node in module.setup
+    _keep_signature_results(module)
+    module.variables = [v for v in module.variables if v.handle.node in serving]
+    module.tables = [table for table in module.tables if table.handle.node in serving]
+    module.foreign_state = []
+    module.has_objects, module.signatures_only = False, True
+    remove_unfetched(module)
+    _forward_asset_paths(module)
+    _release_functions(module)
+    context.changed("models reduced to signatures")
+    context.note("only the signatures remain; call them as model.signatures[NAME]")
+
+
+def _keep_signature_results(module: Module) -> None:
+    graph = module.graph
+    kept = sorted({slot for s in module.signatures.values() for slot in s.outputs.values()})
+    position = {slot: index for index, slot in enumerate(kept)}
+    for signature in module.signatures.values():
+        signature.outputs = {name: position[slot] for name, slot in signature.outputs.items()}
+    graph.result_names = [graph.result_names[slot] for slot in kept]
+    graph.exit.set_inputs([graph.results[slot] for slot in kept])
+
+
+def _forward_asset_paths(module: Module) -> None:
+    """TF2 hands each asset's path to the table initialisers through a variable."""
+    for path in (node.outputs[0] for node in module.setup if node.op == "Placeholder"):
+        for assign in [node for node in path.users if node.op == "AssignVariableOp"]:
+            handle = assign.inputs[0]
+            reads = [node for node in handle.users if node is not assign]
+            if all(node.op == "ReadVariableOp" and assign in node.controls for node in reads):
+                for node in reads:
+                    node.replace_with([path])
+                assign.erase()
+                handle.node.erase()
+
+
+def stays_sealed(module: Module, function: Function) -> bool:
+    """Whether ``function`` is sealed even after the model is reduced to its signatures."""
+    if module.is_live:
+        return function.sealed
+    return "_implements" in function.attrs or function in module.function_gradients
+
+
+def _release_functions(module: Module) -> None:
+    """Without the objects, only gradients that capture nothing still hold on to functions."""
+    module.exported = {}
+    functions = module.functions()
+    used = {
+        node.attrs["_gradient_op_type"]
+        for function in functions
+        for node in function.nodes
+        if node.has_custom_gradient
+    }
+    # The nodes keep their marks, so that a dropped gradient raises instead of turning into
+    # the op's default one.
+    module.gradients = {
+        op_type: function
+        for op_type, function in module.gradients.items()
+        if op_type in used and function not in module.capturing_gradients
+    }
+    module.function_gradients = {
+        f: g for f, g in module.function_gradients.items() if f in functions
+    }
+    module.exported = dict.fromkeys(
+        [
+            *module.gradients.values(),
+            *(f for pair in module.function_gradients.items() for f in pair),
+        ]
+    )
+    for function in functions:
+        if function is not module.graph:
+            function.attrs.pop("api_implements", None)  # Its alternatives are gone.
+            function.sealed = stays_sealed(module, function)
+            for node in (*function.nodes, *(param.node for param in function.params)):
+                node.pinned = False

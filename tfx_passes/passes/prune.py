@@ -1,0 +1,141 @@
+"""The ``prune`` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tfx_passes.analysis.effects import Effects
+from tfx_passes.analysis.liveness import Liveness
+from tfx_passes.analysis.op_facts import CHECKS
+from tfx_passes.base import Context, Pass, structured_functions
+from tfx_passes.ir import Builder, Function, Loop, Module, Node, Region, ancestors, regions_in
+
+_HARMLESS_ON_IDENTITY = {"T", "_class", "_has_manual_control_dependencies"}
+
+
+@dataclass(frozen=True)
+class Prune(Pass):
+    """Remove what no result or effect needs.
+
+        a = exp(x); b = identity(x); while (i, b, unused): ...    ->    while (i, x): ...
+
+    That is nodes, Identity ops, control edges that order no effects, and the operands, results
+    and carries of calls, branches and loops. Writes, assertions and prints stay.
+    """
+
+    name = "prune"
+
+    def run(self, module: Module, context: Context) -> None:
+        functions = structured_functions(module, context)
+        if module.graph in functions:
+            context.changed("nodes removed", remove_unfetched(module))
+        # Removing one thing can free another; models settle in two or three rounds.
+        before = None
+        while before != context.report.changes:
+            before = dict(context.report.changes)
+            _prune_once(module, set(functions), context)
+
+
+def remove_unfetched(module: Module) -> int:
+    """In the top-level graph, even an effect happens only if something fetched waits for it."""
+    graph = module.graph
+    if module.is_live:  # This graph is a function's body.
+        return 0
+    needed = ancestors([graph.exit, *(node for node in graph.nodes if node.pinned)])
+    unneeded = [node for node in graph.nodes if node not in needed]
+    for node in unneeded:
+        node.erase()
+    return len(unneeded)
+
+
+def _prune_once(module: Module, editable: set[Function], context: Context) -> None:
+    functions = [function for function in module.functions() if function in editable]
+    for function in functions:
+        for region in regions_in(function):
+            context.changed("outputs forwarded", _forward_outputs(region))
+    live = Liveness(module)
+    regions = [
+        region
+        for function in functions
+        for region in regions_in(function)
+        if region.node in live and live.private_region(region.node)
+    ]
+    for function in functions:
+        for node in reversed(function.sorted_nodes()):
+            if node not in live and (node.op != "NoOp" or not node.control_users):
+                node.retire()
+                context.changed("nodes removed")
+    for region in regions:
+        context.changed("slots removed", _remove_dead_slots(region, live))
+    effects = Effects(module)
+    for function in module.functions():
+        if function in editable:
+            _simplify_edges(function, effects, context)
+
+
+def _forward_outputs(region: Region) -> int:
+    """Use the operand in place of an output that only repeats it."""
+    forwarded = 0
+    node = region.node
+    for output in node.outputs if not node.pinned else ():
+        operand = region.forwarded_operand(output.index) if output.users else None
+        if operand is not None and not operand.is_ref:
+            copy = Builder(node.function, node.name, controls=[node]).identity(operand)
+            output.replace_uses(copy)
+            forwarded += 1
+    return forwarded
+
+
+def _remove_dead_slots(region: Region, live: Liveness) -> int:
+    params = region.functions[0].params
+    operands = [slot for slot, param in enumerate(params) if param not in live]
+    outputs = [value.index for value in region.node.outputs if value not in live]
+    if outputs:
+        region.remove_outputs(outputs)
+    if operands:
+        region.remove_operands(operands)
+    return len(operands) + (0 if isinstance(region, Loop) else len(outputs))
+
+
+def _simplify_edges(function: Function, effects: Effects, context: Context) -> None:
+    after_effect: set[Node] = set()
+    for node in [*function.sorted_nodes(), function.exit]:
+        operands = set() if node is function.exit else {value.node for value in node.inputs}
+        for before in [b for b in node.controls if b not in after_effect or b in operands]:
+            # Those who run a pinned node by name may count on all that it waits for.
+            if not (node.pinned and before.pinned):
+                node.remove_control(before)
+                context.changed("control edges removed")
+        if (
+            node.op in CHECKS
+            or not after_effect.isdisjoint(node.predecessors())
+            or effects.of(node).is_ordered
+        ):
+            after_effect.add(node)
+        if node.pinned:
+            continue
+        if node.op == "NoOp" and len(node.controls) <= 1:
+            for user in node.control_users:
+                user.add_controls(node.controls)
+        elif _is_plain_identity(node):
+            (operand,) = node.inputs
+            node.output.replace_uses(operand)
+            for user in node.control_users:
+                user.add_controls([operand.node])
+        else:
+            continue
+        node.erase()
+        context.changed("nodes removed")
+
+
+def _is_plain_identity(node: Node) -> bool:
+    if node.op != "Identity" or node.controls or not _HARMLESS_ON_IDENTITY.issuperset(node.attrs):
+        return False
+    (operand,), function = node.inputs, node.function
+    # A result's own Identity would only be put back on export.
+    if function.exit in node.output.users and (
+        operand.node not in function.nodes or operand.node.op != "Identity"
+    ):
+        return False
+    adds_nothing = operand.shape.is_subtype_of(node.output.shape)
+    return adds_nothing and not operand.is_ref and node.device in ("", operand.node.device)

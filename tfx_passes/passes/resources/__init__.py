@@ -1,0 +1,5 @@
+"""Passes on variables."""
+
+from tfx_passes.passes.resources.freeze import Freeze
+
+PASSES = (Freeze,)

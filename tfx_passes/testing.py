@@ -1,0 +1,137 @@
+"""Test a pass the way the built-in ones are tested."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfx_passes.io.function import TracedFunction
+from tfx_passes.ir import Module, format_module
+from tfx_passes.pass_manager import Passes, PassManager
+from tfx_passes.report import Report
+
+__all__ = ["Outcome", "assert_declines", "assert_fires", "check"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the passes made of a function."""
+
+    report: Report
+    module: Module
+    function: Callable[..., Any]  # The rewritten function.
+    before: str  # The IR, as text.
+    after: str
+
+    @property
+    def ops(self) -> Counter[str]:
+        """How often each op occurs afterwards, at any depth."""
+        return Counter(node.op for function in self.module.functions() for node in function.nodes)
+
+
+def check(
+    passes: Passes | None,
+    fn: Callable[..., Any],
+    *calls: Sequence[Any],
+    signature: Sequence[tf.TensorSpec] | None = None,
+    target: str | None = None,
+    capacity: int | None = None,
+    gradients: bool = False,
+    rtol: float = 1e-5,
+    atol: float = 1e-6,
+) -> Outcome:
+    """Apply passes to ``fn`` and assert that they keep its meaning.
+
+    Each of ``calls`` is a tuple of tensor arguments; ``signature`` defaults to the shapes of the
+    first. The IR must be valid after every pass, and running the passes again must change
+    nothing. Results and variables must match the original's after each call, and with
+    ``gradients`` so must the gradients with respect to the arguments and variables.
+    """
+    if not calls:
+        raise TypeError("give at least one tuple of arguments; () for a function that takes none")
+    specs = signature or [tf.TensorSpec.from_tensor(tf.convert_to_tensor(a)) for a in calls[0]]
+    is_traced = isinstance(fn, tf.types.experimental.PolymorphicFunction)
+    original = (fn if is_traced else tf.function(fn)).get_concrete_function(*specs)  # type: ignore[attr-defined]
+    traced = TracedFunction(original)
+    manager = PassManager(passes, target, capacity, verify_each=True)
+    before = format_module(traced.module)
+    report = manager.run(traced.module)
+    after = format_module(traced.module)
+    again = manager.run(traced.module)
+    if again.changed or format_module(traced.module) != after:
+        raise AssertionError(f"a second run changed the graph again:\n{again}\n{after}")
+
+    rewritten = traced.build()
+    arguments = [
+        [tf.convert_to_tensor(a, s.dtype) for a, s in zip(c, specs, strict=True)] for c in calls
+    ]
+    expected = _observe(original, arguments, original.variables, gradients)
+    actual = _observe(rewritten, arguments, original.variables, gradients)
+    for (what, want), (_, got) in zip(expected, actual, strict=True):
+        _assert_same(what, got, want, rtol, atol)
+    return Outcome(report, traced.module, rewritten, before, after)
+
+
+def assert_fires(
+    passes: Passes, fn: Callable[..., Any], *calls: Sequence[Any], **options: Any
+) -> Outcome:
+    """``check``, and assert that the last pass changed the graph and reported so."""
+    outcome = check(passes, fn, *calls, **options)
+    if not outcome.report.passes[-1].changed or outcome.before == outcome.after:
+        raise AssertionError(f"the pass did not fire:\n{outcome.report}")
+    return outcome
+
+
+def assert_declines(
+    passes: Passes, fn: Callable[..., Any], *calls: Sequence[Any], reason: str, **options: Any
+) -> Outcome:
+    """``check``, and assert that the graph is untouched, for a reason that contains ``reason``."""
+    outcome = check(passes, fn, *calls, **options)
+    if not any(reason in str(declined) for declined in outcome.report.declined):
+        raise AssertionError(f"nothing was declined because of {reason!r}:\n{outcome.report}")
+    if outcome.report.changed or outcome.before != outcome.after:
+        raise AssertionError(f"the graph changed although the pass declined:\n{outcome.report}")
+    return outcome
+
+
+def _observe(
+    function: Callable[..., Any],
+    calls: list[list[tf.Tensor]],
+    variables: Sequence[tf.Variable],
+    gradients: bool,
+) -> list[tuple[str, Any]]:
+    """All that the calls give and leave behind. The variables are then put back."""
+    initial = [variable.read_value() for variable in variables]
+    seen: list[tuple[str, Any]] = []
+    for number, args in enumerate(calls):
+        sources = [source for source in (*args, *variables) if source.dtype.is_floating]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(sources if gradients else [])
+            results = [r for r in tf.nest.flatten(function(*args), True) if r is not None]
+            # Not a plain sum, which would hide gradients that arrive in the wrong place.
+            losses = [tf.reduce_sum(tf.sin(r)) for r in results if r.dtype.is_floating]
+        seen += [(f"result {i} of call {number}", result) for i, result in enumerate(results)]
+        seen += [(f"{v.name} after call {number}", v.read_value()) for v in variables]
+        if gradients:
+            slopes = tape.gradient(losses, sources, unconnected_gradients="zero")
+            seen += [(f"gradient {i} of call {number}", slope) for i, slope in enumerate(slopes)]
+    for variable, value in zip(variables, initial, strict=True):
+        variable.assign(value)
+    return seen
+
+
+def _assert_same(what: str, got: Any, want: Any, rtol: float, atol: float) -> None:
+    got, want = tf.convert_to_tensor(got), tf.convert_to_tensor(want)
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        raise AssertionError(
+            f"{what} is {got.dtype.name}{got.shape}, not {want.dtype.name}{want.shape}"
+        )
+    if want.dtype.is_floating or want.dtype.is_complex:
+        np.testing.assert_allclose(got.numpy(), want.numpy(), rtol, atol, err_msg=what)
+    else:
+        np.testing.assert_array_equal(got.numpy(), want.numpy(), err_msg=what)
