@@ -1,0 +1,1 @@
+"""Running models in their real consumers, and comparing what they compute."""
