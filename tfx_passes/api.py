@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,16 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfx_passes._tf_private import tracing_options
-from tfx_passes.errors import UsageError
+from tfx_passes.checking.check import check_output
+from tfx_passes.checking.comparison import check_tolerance
+from tfx_passes.checking.given import Inputs, read_inputs
+from tfx_passes.errors import CheckError, UsageError
 from tfx_passes.io.function import TracedFunction
 from tfx_passes.io.graph_def import read_graph_def, write_graph_def
 from tfx_passes.io.saved_model import read_saved_model, write_saved_model
-from tfx_passes.io.staging import check_destination, staged_folder
+from tfx_passes.outputs import PathLike, Staged, staged_outputs
 from tfx_passes.pass_manager import Passes, PassManager, progress
-from tfx_passes.report import Report
-
-PathLike = str | os.PathLike[str]
+from tfx_passes.report import PassReport, Report
 
 
 def transform_saved_model(
@@ -31,6 +31,10 @@ def transform_saved_model(
     target: str | None = None,
     capacity: int | None = None,
     *,
+    check: bool = False,
+    inputs: Inputs | None = None,
+    tolerance: float | None = None,
+    graph_def: PathLike | None = None,
     verify: bool = False,
     dump_dir: PathLike | None = None,
     dump_passes: Iterable[str] = (),
@@ -39,20 +43,59 @@ def transform_saved_model(
 
     ``passes`` run first, then the pipeline of ``target``; with neither, the target is ``tf``.
     ``capacity`` bounds what grows without a derivable bound, where the target needs one.
+
+    ``check`` runs both models, in TensorFlow and then in the target's consumer, and raises
+    ``CheckError`` with nothing written unless they agree within the relative ``tolerance``.
+    ``inputs`` are its calls, each a dict of arrays or an ``.npz`` file; signatures that none of
+    them fits get seeded ones.
+
+    ``graph_def`` names a new file that also receives the result, as one frozen GraphDef.
     ``verify`` checks the IR after every pass, and ``dump_dir`` receives it as text before and
     after each pass (or those in ``dump_passes``).
     """
-    manager = PassManager(
-        passes, target, capacity, verify_each=verify, dump_dir=dump_dir, dump_passes=dump_passes
-    )
-    source, destination = Path(src), Path(dst)
-    check_destination(source, destination)
+    with staged_outputs(src, dst, graph_def=graph_def, dump_dir=dump_dir) as staged:
+        manager = PassManager(
+            passes, target, capacity, verify_each=verify, dump_dir=dump_dir, dump_passes=dump_passes
+        )
+        return transform_into(Path(src), staged, manager, check, inputs, tolerance)
+
+
+def transform_into(
+    source: Path,
+    staged: Staged,
+    manager: PassManager,
+    check: bool,
+    inputs: Inputs | None,
+    tolerance: float | None,
+) -> Report:
+    """The work of ``transform_saved_model``, which the command line does in another process."""
+    if not check and (inputs is not None or tolerance is not None):
+        raise UsageError("inputs and a tolerance are only for the check; add --check (check=True)")
+    check_tolerance(tolerance)
+    given = read_inputs(inputs)
+    report = _write_transformed(source, staged, manager)
+    if check:
+        target = manager.target and manager.target.name
+        try:
+            report.checks = check_output(source, staged.model, target, given, tolerance)
+        except CheckError as error:
+            raise CheckError(f"the check failed, so nothing was written: {error}") from error
+    return report
+
+
+def _write_transformed(source: Path, staged: Staged, manager: PassManager) -> Report:
     progress.info("reading %s", source)
     model = read_saved_model(source)
     report = manager.run(model.module)
-    with staged_folder(destination) as folder:
-        progress.info("writing %s", destination)
-        write_saved_model(model, folder)
+    progress.info("writing the model")
+    if staged.graph_def:
+        from tfx_passes.io.frozen_graph import write_frozen_graph
+
+        notes = write_frozen_graph(
+            model.module, model.meta_graph.graph_def.versions, staged.graph_def
+        )
+        report.passes.append(PassReport("graph-def", notes=notes))
+    write_saved_model(model, staged.model)
     return report
 
 

@@ -6,6 +6,7 @@ import contextlib
 import importlib.util
 import logging
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +18,26 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tfx_passes.errors import UsageError, suggestion
+from tfx_passes.errors import UsageError, first_line, suggestion
 
 Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]
 DEFAULT_SIGNATURE = "serving_default"
 ONNX_OPSET = 18
+# Where the converters and XLA state the cause, amid pages of context.
+_CAUSES = (
+    r"((?:TF Select|Custom) ops: .+)",
+    r"error: (?:loc\(.*?\): )?(.+)",
+    r"(No registered '\w+' OpKernel for \w+)",
+)
+
+
+def cause_of(error: BaseException) -> str:
+    """One line out of a consumer's error."""
+    matches = (re.search(pattern, str(error)) for pattern in _CAUSES)
+    if match := next(filter(None, matches), None):
+        return " ".join(match[1].split())[:300]
+    return re.sub(r"\s*\{\{function_node \S+\}\}", "", first_line(error)).strip()
 
 
 def serving_meta_graph(path: Path) -> Any:

@@ -1,0 +1,31 @@
+"""The ``check`` of ``transform_saved_model``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfx_passes.checking.comparison import compare
+from tfx_passes.checking.consumers import CONSUMERS
+from tfx_passes.checking.given import Given
+from tfx_passes.checking.interface import common_specs
+from tfx_passes.checking.reference import Reference
+
+
+def check_output(
+    source: Path, output: Path, target: str | None, given: Sequence[Given], tolerance: float | None
+) -> list[str]:
+    """Compare in TensorFlow, then in the target's consumer. Say what was shown, or raise."""
+    reference = Reference(source, common_specs(source, output), given)
+    sentences = []
+    for name in dict.fromkeys(["tf", target if target in CONSUMERS else "tf"]):
+        if missing := CONSUMERS[name].missing_modules():
+            sentences.append(
+                f"NOT run in {CONSUMERS[name].title}: {' and '.join(missing)} cannot be imported; "
+                f"install this package with its [{name}] extra"
+            )
+        else:
+            comparison = compare(reference, output, name, tolerance)
+            comparison.require_agreement()
+            sentences += comparison.sentences()
+    return list(dict.fromkeys(sentences))

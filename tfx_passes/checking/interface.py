@@ -1,0 +1,75 @@
+"""What a SavedModel takes, as far as can be told without running it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import tensorflow as tf
+
+from tfx_passes.checking.consumers import read_initial_state, serving_meta_graph
+from tfx_passes.checking.draws import Specs
+from tfx_passes.errors import CheckError
+from tfx_passes.ir import format_type
+
+_RANDOM_OP = re.compile(
+    r"Random[A-Z]\w*|(Parameterized)?TruncatedNormal|Multinomial|\w+CandidateSampler"
+    r"|SampleDistortedBoundingBox\w*|Fractional(Avg|Max)Pool|Timestamp|NonDeterministicInts"
+)
+
+
+def input_specs(path: Path) -> dict[str, Specs]:
+    """The inputs of each signature, without those that carry state."""
+    state = read_initial_state(path)
+    signatures: dict[str, Specs] = {}
+    for name, definition in sorted(serving_meta_graph(path).signature_def.items()):
+        if name.startswith("__saved_model_"):
+            continue
+        specs = signatures[name] = {}
+        for key, info in sorted(definition.inputs.items()):
+            if not info.name:
+                raise CheckError(
+                    f"input {key!r} of signature {name!r} is sparse or ragged, which cannot be "
+                    "fed; export its components as separate inputs"
+                )
+            if key not in state:
+                specs[key] = tf.TensorSpec(info.tensor_shape, tf.as_dtype(info.dtype).base_dtype)
+    return signatures
+
+
+def common_specs(original: Path, other: Path) -> dict[str, Specs]:
+    """For each signature of ``original``, the inputs that both models accept."""
+    ours, theirs = input_specs(original), input_specs(other)
+    if not ours:
+        raise CheckError(
+            f"{str(original)!r} has no signature, so there is nothing to compare; save it with "
+            "tf.saved_model.save(..., signatures=...)"
+        )
+    for name, specs in ours.items():
+        if name not in theirs:
+            raise CheckError(f"the other model has no signature {name!r}, only {list(theirs)}")
+        if specs.keys() != theirs[name].keys():
+            raise CheckError(
+                f"signature {name!r} takes {list(theirs[name])} in the other model, "
+                f"not {list(specs)}"
+            )
+        for key, spec in specs.items():
+            second = theirs[name][key]
+            if not spec.is_compatible_with(second):
+                raise CheckError(
+                    f"input {key!r} of signature {name!r} is "
+                    f"{format_type(second.dtype, second.shape)} in the other model, "
+                    f"not {format_type(spec.dtype, spec.shape)}"
+                )
+            specs[key] = tf.TensorSpec(spec.shape.merge_with(second.shape), spec.dtype)
+    return ours
+
+
+def random_ops(path: Path) -> list[str]:
+    """The model's ops that draw from a hidden generator."""
+    meta_graph = serving_meta_graph(path)
+    graph = meta_graph.graph_def
+    nodes = [node for function in graph.library.function for node in function.node_def]
+    # A TF1 graph still holds the random initialisers of its variables, which never run.
+    nodes += [node for node in graph.node if "/Initializer/" not in node.name]
+    return sorted({node.op for node in nodes if _RANDOM_OP.fullmatch(node.op)})

@@ -1,0 +1,1 @@
+"""The command line. Only ``jobs`` and ``manual`` import TensorFlow, and they run in a worker."""

@@ -1,0 +1,167 @@
+"""The commands and their flags: parsing and help."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from absl import flags
+
+from tfx_passes.errors import UsageError, suggestion
+
+PROGRAM = "tfx-passes"
+_WIDTH = 88
+
+
+@dataclass(frozen=True)
+class Flag:
+    define: Callable[..., Any]
+    value: str  # How the help shows the value; empty for a switch.
+    help: str
+
+
+FLAGS = {
+    "target": Flag(
+        flags.DEFINE_string,
+        "NAME",
+        "What the model is meant for: tf, frozen, tflite, onnx or xla.",
+    ),
+    "passes": Flag(
+        flags.DEFINE_multi_string,
+        "'a,b{k=v k=v}'",
+        f"Passes to run first, in this order. '{PROGRAM} passes' lists them.",
+    ),
+    "capacity": Flag(
+        flags.DEFINE_integer,
+        "N",
+        "A bound for lists and loop carries that grow, where the target needs one and none can "
+        "be derived.",
+    ),
+    "check": Flag(
+        flags.DEFINE_boolean,
+        "",
+        "Write nothing unless the result computes the same as IN, in TensorFlow and in the "
+        "target's runtime.",
+    ),
+    "inputs": Flag(
+        flags.DEFINE_multi_string,
+        "FILE.npz",
+        "Compare on these arrays, named after a signature's inputs, instead of seeded ones. "
+        "Repeat the flag for more calls.",
+    ),
+    "tolerance": Flag(
+        flags.DEFINE_float,
+        "X",
+        "The relative error to allow when comparing. Default: 1e-4, more for 16-bit outputs.",
+    ),
+    "graph-def": Flag(
+        flags.DEFINE_string, "FILE.pb", "Also write the result as a single frozen GraphDef."
+    ),
+    "report": Flag(flags.DEFINE_string, "FILE.json", "Also write the full report as JSON."),
+    "verify": Flag(
+        flags.DEFINE_boolean, "", "Verify the graph after every pass, to find one that breaks it."
+    ),
+    "dump-dir": Flag(
+        flags.DEFINE_string, "DIR", "Write the graph here as text, before and after each pass."
+    ),
+    "dump-passes": Flag(flags.DEFINE_list, "a,b", "Dump around these passes only."),
+    "quiet": Flag(flags.DEFINE_boolean, "", "Print no progress and no summary."),
+    "debug": Flag(flags.DEFINE_boolean, "", "Show tracebacks, and TensorFlow's own messages."),
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    operands: tuple[str, ...]  # Optional ones are in brackets.
+    summary: str
+    details: str
+    flags: tuple[str, ...]
+
+
+COMMANDS = {
+    "transform": Command(
+        ("IN", "OUT"),
+        "Write a transformed copy of a SavedModel.",
+        "The new folder OUT appears whole or not at all, and IN is never changed. With neither "
+        "--target nor --passes, the target is tf.",
+        tuple(FLAGS),
+    ),
+    "inspect": Command(
+        ("IN",),
+        "Show a SavedModel's signatures, ops, loops, lists and variables.",
+        "With --target, also show what blocks the target, which pass helps, and what would remain "
+        "after the passes. Nothing is written.",
+        ("target", "passes", "capacity", "debug"),
+    ),
+    "compare": Command(
+        ("A", "B"),
+        "Run two SavedModels and show the largest error of each output.",
+        "Every signature of A is called several times, with state carried from call to call. The "
+        "exit status is 0 only if B agrees with A.",
+        ("inputs", "tolerance", "quiet", "debug"),
+    ),
+    "passes": Command(
+        ("[NAME]",),
+        "List the passes and targets, or describe one.",
+        "Passes that other packages register are included.",
+        ("debug",),
+    ),
+}
+
+
+def parse(name: str, words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The operands of a command, and its flags under Python names."""
+    command = find_command(name)
+    values = flags.FlagValues()
+    values.set_gnu_getopt()
+    for key in command.flags:
+        flag = FLAGS[key]
+        flag.define(key, None if flag.value else False, flag.help, flag_values=values)
+    hint = f"see '{PROGRAM} {name} --help'"
+    try:
+        operands = values([PROGRAM, *words])[1:]
+    except flags.UnrecognizedFlagError as error:
+        nearest = suggestion(f"--{error.flagname}", (f"--{key}" for key in command.flags))
+        raise UsageError(f"{name} has no flag {'--' + error.flagname!r}. {nearest}") from None
+    except flags.Error as error:
+        raise UsageError(f"{error}; {hint}") from None
+    required = [operand for operand in command.operands if not operand.startswith("[")]
+    if not len(required) <= len(operands) <= len(command.operands) or "" in operands:
+        raise UsageError(f"{name} takes {' '.join(command.operands)}, but got {operands}; {hint}")
+    return operands, {key.replace("-", "_"): values[key].value for key in command.flags}
+
+
+def find_command(name: str) -> Command:
+    if name not in COMMANDS:
+        raise UsageError(f"unknown command {name!r}. {suggestion(name, COMMANDS)}")
+    return COMMANDS[name]
+
+
+def general_help() -> str:
+    rows = {" ".join((name, *c.operands)): c.summary for name, c in COMMANDS.items()}
+    return (
+        f"usage: {PROGRAM} COMMAND [FLAGS]\n\nRewrite TensorFlow SavedModels.\n\n{_table(rows)}\n\n"
+        f"For example: {PROGRAM} transform lstm/ out/ --target=tflite --check\n"
+        f"'{PROGRAM} COMMAND --help' lists a command's flags; --version prints the version."
+    )
+
+
+def command_help(name: str) -> str:
+    command = find_command(name)
+    rows = {f"--{key}={FLAGS[key].value}".rstrip("="): FLAGS[key].help for key in command.flags}
+    text = textwrap.fill(f"{command.summary} {command.details}", _WIDTH)
+    return (
+        f"usage: {PROGRAM} {name} {' '.join(command.operands)} [FLAGS]\n\n{text}\n\n{_table(rows)}"
+    )
+
+
+def _table(rows: dict[str, str]) -> str:
+    margin = max(map(len, rows)) + 4
+    return "\n".join(
+        textwrap.fill(
+            text, _WIDTH, initial_indent=f"  {key}".ljust(margin), subsequent_indent=" " * margin
+        )
+        for key, text in rows.items()
+    )

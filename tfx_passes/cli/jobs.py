@@ -1,0 +1,70 @@
+"""The part of each command that needs TensorFlow. What it returns must not."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tfx_passes.api import transform_into
+from tfx_passes.checking.comparison import compare_models
+from tfx_passes.cli import manual
+from tfx_passes.errors import CheckError
+from tfx_passes.inspection import columns, describe_model
+from tfx_passes.outputs import Staged
+from tfx_passes.pass_manager import PassManager
+from tfx_passes.report import Report
+
+
+def transform(
+    source: Path,
+    staged: Staged,
+    *,
+    passes: list[str] | None,
+    target: str | None,
+    capacity: int | None,
+    check: bool,
+    inputs: list[str] | None,
+    tolerance: float | None,
+    verify: bool,
+    dump_dir: str | None,
+    dump_passes: list[str] | None,
+) -> Report:
+    manager = PassManager(
+        passes,
+        target,
+        capacity,
+        verify_each=verify,
+        dump_dir=dump_dir or None,
+        dump_passes=dump_passes or (),
+    )
+    return transform_into(source, staged, manager, check, inputs, tolerance)
+
+
+def inspect(
+    source: Path, *, passes: list[str] | None, target: str | None, capacity: int | None
+) -> str:
+    is_asked = (passes, target, capacity) != (None, None, None)
+    return describe_model(source, PassManager(passes, target, capacity) if is_asked else None)
+
+
+def compare(
+    first: Path, second: Path, *, inputs: list[str] | None, tolerance: float | None
+) -> tuple[str, str | None]:
+    """The table of outputs, and why the models do not count as equal."""
+    comparison = compare_models(first, second, inputs, tolerance)
+    rows = [("signature", "output", "largest error", "")]
+    for output in comparison.outputs:
+        verdict = f"DIFFERENT: {output.problem}" if output.problem else "ok"
+        if output.skipped:
+            verdict = f"not compared: it {output.skipped}"
+        error = f"{output.largest_error:.3g}".replace("nan", "-")
+        rows.append((repr(output.signature), repr(output.name), error, verdict))
+    table = "\n".join(columns(rows))
+    try:
+        comparison.require_agreement()
+    except CheckError as failure:
+        return table, str(failure)
+    return f"{table}\n{comparison.sentences()[0]}", None
+
+
+def passes(name: str | None) -> str:
+    return manual.overview() if name is None else manual.page(name)

@@ -1,0 +1,134 @@
+"""The ``tfx-passes`` program: arguments in, text and an exit status out."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tfx_passes import __version__
+from tfx_passes.cli import arguments
+from tfx_passes.cli.console import Progress, complain, show
+from tfx_passes.cli.worker import as_error, call_in_worker
+from tfx_passes.errors import CheckError, UsageError
+from tfx_passes.outputs import staged_outputs
+
+Job = Callable[..., Any]  # Takes the name of a function in `jobs`, and its keyword arguments.
+_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+
+class _Stopped(BaseException):
+    """Unwinds the stack, so that what is staged gets removed. Its argument is the signal."""
+
+
+def main() -> NoReturn:
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _stop)
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except _Stopped as stopped:
+        complain(f"stopped by {signal.Signals(stopped.args[0]).name}")
+        # Dying of the signal tells a shell to stop its script as well.
+        signal.signal(stopped.args[0], signal.SIG_DFL)
+        signal.raise_signal(stopped.args[0])
+        sys.exit(1)
+
+
+def _stop(number: int, _: object) -> None:
+    for other in _STOP_SIGNALS:  # A second Ctrl-C must not cut the clean-up short.
+        signal.signal(other, signal.SIG_IGN)
+    raise _Stopped(number)
+
+
+def run(words: Sequence[str], call: Callable[..., Any] = call_in_worker) -> int:
+    """Carry out a command line and return its exit status."""
+    try:
+        _dispatch(list(words), call)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:  # noqa: BLE001
+        if "--debug" in words:
+            traceback.print_exc()
+        complain(str(as_error(error)))
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+def _dispatch(words: list[str], call: Callable[..., Any]) -> None:
+    asks_for_help = {"--help", "-help", "-h"}
+    if not words:
+        raise UsageError(
+            f"give a command: {', '.join(arguments.COMMANDS)}; see 'tfx-passes --help'"
+        )
+    name, *rest = words
+    if name == "--version":
+        show(f"tfx-passes {__version__}")
+    elif name in (*asks_for_help, "help"):
+        show(arguments.command_help(rest[0]) if rest else arguments.general_help())
+    elif asks_for_help.intersection(rest):
+        show(arguments.command_help(name))
+    else:
+        operands, options = arguments.parse(name, rest)
+        debug = options.pop("debug")
+
+        def job(function: str, **keywords: Any) -> Any:
+            with Progress(enabled=not options.get("quiet")) as progress:
+                return call(function, keywords, progress, debug)
+
+        _COMMANDS[name](job, *operands, **options)
+
+
+def _transform(
+    job: Job,
+    source: str,
+    output: str,
+    *,
+    graph_def: str | None,
+    report: str | None,
+    quiet: bool,
+    **options: Any,
+) -> None:
+    dump_dir = options["dump_dir"]
+    if options["dump_passes"] and not dump_dir:
+        raise UsageError("--dump-passes needs a place to write to; add --dump-dir=DIR")
+    with staged_outputs(
+        source, output, graph_def=graph_def, report=report, dump_dir=dump_dir
+    ) as staged:
+        result = job("transform", source=Path(source), staged=staged, **options)
+        if staged.report:
+            staged.report.write_text(result.to_json() + "\n", encoding="utf-8")
+    if not quiet:
+        show(f"{result}\nwrote {output}")
+    else:  # Silence would claim more than was checked.
+        for gap in (line for line in result.checks if line.lower().startswith("not ")):
+            complain(f"check: {gap}")
+
+
+def _inspect(job: Job, source: str, **options: Any) -> None:
+    show(job("inspect", source=Path(source), **options))
+
+
+def _compare(job: Job, first: str, second: str, *, quiet: bool, **options: Any) -> None:
+    table, failure = job("compare", first=Path(first), second=Path(second), **options)
+    if not quiet:
+        show(table)
+    if failure:
+        raise CheckError(failure)
+
+
+def _passes(job: Job, name: str | None = None) -> None:
+    show(job("passes", name=name))
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "transform": _transform,
+    "inspect": _inspect,
+    "compare": _compare,
+    "passes": _passes,
+}

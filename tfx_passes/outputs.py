@@ -1,0 +1,72 @@
+"""Everything that a transformation writes, kept aside until all of it has succeeded.
+
+Nothing here imports TensorFlow, so the command line can hold the outputs while a worker runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfx_passes.errors import UsageError
+from tfx_passes.io.staging import check_destination, staged_folder
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Where to write for now: an empty folder, and files that do not exist yet."""
+
+    model: Path
+    graph_def: Path | None = None
+    report: Path | None = None
+
+
+@contextlib.contextmanager
+def staged_outputs(
+    source: PathLike,
+    model: PathLike,
+    *,
+    graph_def: PathLike | None = None,
+    report: PathLike | None = None,
+    dump_dir: PathLike | None = None,
+) -> Iterator[Staged]:
+    """Check all paths, and move the outputs into place if the block ends well."""
+    for path in filter(None, (model, graph_def)):
+        check_destination(Path(source), Path(path))
+    if report and (
+        os.path.islink(report) or (os.path.exists(report) and not os.path.isfile(report))
+    ):
+        raise UsageError(f"the report {str(report)!r} is not a plain file; choose another path")
+    paths = {"input": source, "output": model}
+    paths |= {"GraphDef": graph_def or "", "report": report or "", "dump folder": dump_dir or ""}
+    _check_apart({what: Path(path) for what, path in paths.items() if path})
+    with (
+        _staged_file(report) as report_file,
+        _staged_file(graph_def) as graph_def_file,
+        staged_folder(Path(model)) as folder,
+    ):
+        yield Staged(folder, graph_def_file, report_file)
+
+
+def _check_apart(paths: dict[str, Path]) -> None:
+    for (outer, first), (inner, second) in itertools.combinations(paths.items(), 2):
+        if second.resolve().is_relative_to(first.resolve()):
+            raise UsageError(
+                f"the {inner} {str(second)!r} lies inside the {outer}; choose a path outside it"
+            )
+
+
+@contextlib.contextmanager
+def _staged_file(destination: PathLike | None) -> Iterator[Path | None]:
+    if not destination:
+        yield None
+        return
+    with staged_folder(Path(destination)) as path:
+        path.rmdir()  # A file takes the folder's place, and is renamed just the same.
+        yield path
