@@ -61,6 +61,11 @@ def is_handle(value: Value) -> bool:
     return value.dtype is tf.resource or value.is_ref
 
 
+def is_token(node: Node) -> bool:
+    """Whether ``node`` is a link in a chain that ``chain-effects`` made."""
+    return node.op == "Snapshot" and op_facts.TOKEN_MARK in node.attrs
+
+
 def resource_root(handle: Value) -> Value:
     """Where the handle enters its function. Distinct parameters may still be the same resource."""
     while True:
@@ -78,10 +83,12 @@ def resource_root(handle: Value) -> Value:
 class Effects:
     """The effects of nodes, and of functions in terms of their parameters."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module | None = None) -> None:
+        """A function is summed up once: now if it is in ``module``, else when first needed."""
         self._functions: dict[Function, Effect] = {}
-        for function in module.functions():  # Callees first, so nothing recurses deeply.
-            if function is not module.graph:
+        # Callees first, so nothing recurses deeply. The top-level graph is nobody's callee.
+        for function in module.functions() if module else ():
+            if module and function is not module.graph:
                 self.of_function(function)
 
     def of(self, node: Node) -> Effect:
@@ -97,11 +104,16 @@ class Effects:
                 return PURE
             return Effect(escapes=handles, opaque=True)
         if not handles:
+            if is_token(node):
+                return Effect(opaque=True)
             if not definition.is_stateful:
                 return PURE
             return Effect(varies=True, opaque=op not in op_facts.SELF_CONTAINED)
         if op_facts.writes_variables(op):
-            return Effect(reads=handles, writes=handles)
+            # A TF1 reference in the place of a plain tensor is only read.
+            ports = zip(definition.inputs, node.inputs, strict=False)
+            targets = [v for port, v in ports if port.is_ref or v.dtype is tf.resource]
+            return Effect(reads=handles, writes=frozenset(map(resource_root, targets)))
         if op in op_facts.RESOURCE_READS:
             return Effect(reads=handles)
         if not definition.is_stateful and not any(port.is_ref for port in definition.inputs):

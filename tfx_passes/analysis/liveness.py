@@ -21,7 +21,7 @@ class Liveness:
         self,
         module: Module,
         optional: Collection[Node] = (),
-        implies: Mapping[Node, Collection[Node]] | None = None,
+        implies: Mapping[Node, Collection[Node | Value]] | None = None,
     ) -> None:
         self._live: set[Node | Value] = set()
         self._pending: list[Node | Value] = []

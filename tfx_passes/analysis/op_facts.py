@@ -36,6 +36,14 @@ UNDECLARED_EFFECTS = frozenset({
     "TPUReplicateMetadata", "TPUCompilationResult", "TPUReplicatedInput", "TPUReplicatedOutput",
 })  # fmt: skip
 
+# Effects that can neither see a variable nor hand control to code that can.
+_BLIND_EFFECT = re.compile(
+    r"Assert|Print(V2)?|CheckNumerics(V2)?|(Read|Write)File|Write\w*Summary|LookupTable\w+"
+)
+
+# Marks a node that only orders effects. It counts as an effect itself, so that it stays.
+TOKEN_MARK = "_effect_token"
+
 # Pure, but people put them in control dependencies for the errors that they raise.
 CHECKS = frozenset({"EnsureShape"})
 
@@ -63,6 +71,16 @@ OPTIONAL_OPS = frozenset(
 
 def writes_variables(op: str) -> bool:
     return _VARIABLE_WRITE.fullmatch(op) is not None
+
+
+def is_variable_op(op: str) -> bool:
+    """Whether ``op`` declares, reads or writes a variable."""
+    is_read = op in RESOURCE_READS and not op.startswith("LookupTable")
+    return is_read or op in VARIABLE_DECLARATIONS or writes_variables(op)
+
+
+def is_blind_to_variables(op: str) -> bool:
+    return _BLIND_EFFECT.fullmatch(op) is not None
 
 
 def is_list_op(op: str) -> bool:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tfx_passes.analysis import op_facts
+from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects, is_handle, resource_root
-from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, Variable, region_of
+from tfx_passes.ir import Loop, Module, Node, Region, Value, Variable, region_of
+
+# The shared name that asks TensorFlow for a new resource every time.
+_ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+# Each of these gives a resource of its own, unless two share a name.
+_NAMED_SOURCES = op_facts.VARIABLE_DECLARATIONS | op_facts.TABLE_DECLARATIONS | op_facts.FEEDS
 
 
 @dataclass
@@ -26,29 +32,56 @@ class Uses:
 
 def variable_uses(module: Module, top_level: Collection[Node]) -> dict[Variable, Uses]:
     """Follow each variable from the given top-level nodes into every function."""
-    effects = Effects(module)
+    roots = [variable.handle for variable in module.variables]
+    found = handle_uses(module, roots, top_level, Effects(module))
+    return {variable: found[variable.handle] for variable in module.variables}
+
+
+def handle_uses(
+    module: Module, roots: Sequence[Value], top_level: Collection[Node], effects: Effects
+) -> dict[Value, Uses]:
+    """Follow handles from the given nodes of their own function into every callee."""
+    found = {root: _follow(root, top_level, effects) for root in roots}
+    declarations = [root for root in roots if root.node.op in op_facts.VARIABLE_DECLARATIONS]
     declared = Counter(
         _shared_name(node)
-        for function in module.functions()
+        for function in (module.functions() if declarations else ())
         for node in function.nodes
         if node.op in op_facts.VARIABLE_DECLARATIONS
     )
-    found = {}
-    for variable in module.variables:
-        uses = found[variable] = _follow(variable.handle, module.graph, top_level, effects)
-        node = variable.handle.node
-        if node.op in op_facts.VARIABLE_DECLARATIONS and declared[_shared_name(node)] > 1:
-            uses.escapes.append((node, "another node opens it by the same shared_name"))
+    for root in declarations:
+        if declared[_shared_name(root.node)] > 1:
+            found[root].escapes.append((root.node, "another node opens it by the same shared_name"))
     return found
 
 
+def may_alias(handles: Sequence[Value], calls: CallGraph) -> bool:
+    """Whether two of these handles of one function can name the same resource."""
+    if len(handles) < 2:
+        return False
+    roots = [resource_root(handle) for handle in handles]
+    function = roots[0].node.function
+    slots = [slot for slot, param in enumerate(function.params) if param in roots]
+    others = [root.node for root in roots if root.node in function.nodes]
+    if not all(node.op in _NAMED_SOURCES for node in others):
+        return True
+    if len(slots) + len(set(map(_shared_name, others))) < len(roots) or (slots and others):
+        return True
+    for region in map(region_of, calls.sites[function] if slots else ()):
+        if region is None or _mixes_handles(region, slots):
+            return True
+        if may_alias([region.operands[slot] for slot in slots], calls):
+            return True
+    return False
+
+
 def _shared_name(node: Node) -> object:
-    name = node.attrs["shared_name"]
-    return (node.attrs["container"], name) if name else node
+    name = node.attrs.get("shared_name")
+    return (node.attrs["container"], name) if name and name != _ANONYMOUS else node
 
 
-def _follow(root: Value, graph: Function, top_level: Collection[Node], effects: Effects) -> Uses:
-    uses, pending = Uses(), [root]
+def _follow(root: Value, top_level: Collection[Node], effects: Effects) -> Uses:
+    uses, pending, graph = Uses(), [root], root.node.function
     while pending:
         handle = pending.pop()
         if handle in uses.handles:
@@ -58,7 +91,7 @@ def _follow(root: Value, graph: Function, top_level: Collection[Node], effects: 
             if node is graph.exit and handle.is_ref:
                 uses.reads.append(node)
             elif node is graph.exit:
-                uses.escapes.append((node, "its handle is an output of the model"))
+                uses.escapes.append((node, f"its handle is a result of {graph.name!r}"))
             elif node is not node.function.exit and (
                 node.function is not graph or node in top_level
             ):
@@ -80,16 +113,11 @@ def _visit(node: Node, handle: Value, uses: Uses, effects: Effects) -> list[Valu
     effect = effects.of(node)
     if root in effect.escapes:
         uses.escapes.append((node, f"{node.op} node {node.name!r} may do anything with it"))
-    elif root in effect.writes and not _is_only_an_argument(node, handle):
+    elif root in effect.writes:
         uses.writes.append(node)
     elif root in effect.reads:
         uses.reads.append(node)
     return aliases
-
-
-def _is_only_an_argument(node: Node, handle: Value) -> bool:
-    """Whether a TF1 assignment reads this reference and writes to another."""
-    return handle.is_ref and node.op.startswith("Assign") and node.inputs[0] is not handle
 
 
 def _mixes_handles(region: Region, slots: list[int]) -> bool:

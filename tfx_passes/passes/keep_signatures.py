@@ -5,8 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tfx_passes.base import Context, Pass
-from tfx_passes.ir import Function, Module, Node, ancestors
+from tfx_passes.ir import Builder, Function, Module, Node, Signature, ancestors
+from tfx_passes.ir.names import Namer
 from tfx_passes.passes.prune import remove_unfetched
+
+# The output that a signature gets if it has none: loaders run only what an output waits for.
+DONE = "done"
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,20 @@ def serving_nodes(module: Module) -> set[Node]:
     """The top-level nodes that run when the model is loaded or a signature is called."""
     roots = list(module.setup)
     for signature in module.signatures.values():
-        values = (*signature.inputs.values(), *module.outputs_of(signature).values())
-        roots += [value.node for value in values]
+        roots += [value.node for value in signature.inputs.values()]
+        roots += fetched_nodes(module, signature)
     return ancestors(roots)
+
+
+def fetched_nodes(module: Module, signature: Signature) -> list[Node]:
+    """Calling the signature runs these, and what they wait for."""
+    outputs = [value.node for value in module.outputs_of(signature).values()]
+    return outputs or list(filter(None, [getattr(signature, "call", None)]))
+
+
+def running_nodes(module: Module) -> set[Node]:
+    """Like ``serving_nodes``, but for a traced function too."""
+    return set(module.graph.nodes) if module.is_live else serving_nodes(module)
 
 
 def why_not_reducible(module: Module) -> str | None:
@@ -54,6 +69,7 @@ def reduce_to_signatures(module: Module, context: Context) -> None:
     inputs = {v.node for signature in module.signatures.values() for v in signature.inputs.values()}
     for node in graph.nodes:
         node.pinned = node in inputs or node in module.setup
+    _add_missing_outputs(module, context)
     _keep_signature_results(module)
     module.variables = [v for v in module.variables if v.handle.node in serving]
     module.tables = [table for table in module.tables if table.handle.node in serving]
@@ -64,6 +80,19 @@ def reduce_to_signatures(module: Module, context: Context) -> None:
     _release_functions(module)
     context.changed("models reduced to signatures")
     context.note("only the signatures remain; call them as model.signatures[NAME]")
+
+
+def _add_missing_outputs(module: Module, context: Context) -> None:
+    graph = module.graph
+    namer = Namer(node.name for node in graph.nodes)
+    for name, signature in module.signatures.items():
+        if not signature.outputs and (calls := fetched_nodes(module, signature)):
+            done = Builder(graph, controls=calls).identity(Builder(graph).constant(True))
+            done.node.name = namer.claim(DONE)
+            signature.outputs[DONE] = len(graph.results)
+            graph.result_names.append(done.name)
+            graph.exit.add_input(done)
+            context.note(f"signature {name!r} returns {DONE!r}, if nothing else, so that it runs")
 
 
 def _keep_signature_results(module: Module) -> None:

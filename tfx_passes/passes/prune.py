@@ -8,7 +8,17 @@ from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.liveness import Liveness
 from tfx_passes.analysis.op_facts import CHECKS
 from tfx_passes.base import Context, Pass, structured_functions
-from tfx_passes.ir import Builder, Function, Loop, Module, Node, Region, ancestors, regions_in
+from tfx_passes.ir import (
+    Builder,
+    Function,
+    Loop,
+    Module,
+    Node,
+    Region,
+    ancestors,
+    region_of,
+    regions_in,
+)
 
 _HARMLESS_ON_IDENTITY = {"T", "_class", "_has_manual_control_dependencies"}
 
@@ -60,6 +70,8 @@ def _prune_once(module: Module, editable: set[Function], context: Context) -> No
         for region in regions_in(function)
         if region.node in live and live.private_region(region.node)
     ]
+    for region in regions:
+        _keep_order_of_dead_slots(region, live)
     for function in functions:
         for node in reversed(function.sorted_nodes()):
             if node not in live and (node.op != "NoOp" or not node.control_users):
@@ -86,10 +98,22 @@ def _forward_outputs(region: Region) -> int:
     return forwarded
 
 
-def _remove_dead_slots(region: Region, live: Liveness) -> int:
+def _dead_slots(region: Region, live: Liveness) -> tuple[list[int], list[int]]:
     params = region.functions[0].params
     operands = [slot for slot, param in enumerate(params) if param not in live]
-    outputs = [value.index for value in region.node.outputs if value not in live]
+    return operands, [value.index for value in region.node.outputs if value not in live]
+
+
+def _keep_order_of_dead_slots(region: Region, live: Liveness) -> None:
+    """A value that nobody needs may be all that makes its user wait for an effect."""
+    (operands, outputs), values = _dead_slots(region, live), region.operands
+    region.node.add_controls(values[slot].node for slot in operands)
+    for function in region.producers:
+        function.exit.add_controls(function.results[slot].node for slot in outputs)
+
+
+def _remove_dead_slots(region: Region, live: Liveness) -> int:
+    operands, outputs = _dead_slots(region, live)
     if outputs:
         region.remove_outputs(outputs)
     if operands:
@@ -100,8 +124,10 @@ def _remove_dead_slots(region: Region, live: Liveness) -> int:
 def _simplify_edges(function: Function, effects: Effects, context: Context) -> None:
     after_effect: set[Node] = set()
     for node in [*function.sorted_nodes(), function.exit]:
-        operands = set() if node is function.exit else {value.node for value in node.inputs}
-        for before in [b for b in node.controls if b not in after_effect or b in operands]:
+        # Once TensorFlow has inlined a region, its outputs no longer wait for its effects.
+        operands = () if node is function.exit else node.inputs
+        implied = {value.node for value in operands if not region_of(value.node)}
+        for before in [b for b in node.controls if b not in after_effect or b in implied]:
             # Those who run a pinned node by name may count on all that it waits for.
             if not (node.pinned and before.pinned):
                 node.remove_control(before)

@@ -1,24 +1,27 @@
 """The ``frozen`` target, and the part of it that other targets without variables share."""
 
 from tfx_passes.analysis import op_facts
-from tfx_passes.ir import Node
 from tfx_passes.targets.target import Obstacle, Target
 
+# `freeze` runs last, and says of each variable that is left why neither pass could take it.
+VARIABLES = Obstacle(
+    "this target has no variables", "freeze", lambda node: op_facts.is_variable_op(node.op)
+)
 
-def _touches_variable(node: Node) -> bool:
-    op = node.op
-    is_read = op in op_facts.RESOURCE_READS and not op.startswith("LookupTable")
-    return is_read or op in op_facts.VARIABLE_DECLARATIONS or op_facts.writes_variables(op)
-
-
-VARIABLES = Obstacle("this target has no variables", "freeze", _touches_variable)
-
-# Expects `keep-signatures`, structured control flow and inlined calls.
-REMOVE_VARIABLES = ("freeze",)
+# Expects `keep-signatures` and structured control flow, and leaves work for `prune`.
+REMOVE_VARIABLES = ("state-to-io", "freeze")
 
 FROZEN = Target(
     "frozen",
     "has no variable ops",
-    ("keep-signatures", "inline", *REMOVE_VARIABLES, "sink-constants", "prune"),
+    (
+        "keep-signatures",
+        "functionalize-control-flow",
+        "inline",
+        "prune",
+        *REMOVE_VARIABLES,
+        "sink-constants",
+        "prune",
+    ),
     (VARIABLES,),
 )

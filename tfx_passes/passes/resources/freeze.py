@@ -10,16 +10,17 @@ import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.liveness import Liveness
-from tfx_passes.analysis.op_facts import has_v1_control_flow
+from tfx_passes.analysis.op_facts import VARIABLE_DECLARATIONS
 from tfx_passes.analysis.variables import Uses, variable_uses
 from tfx_passes.base import Context, Pass
-from tfx_passes.ir import Builder, Module, Node, Value, Variable
-from tfx_passes.passes.keep_signatures import (
-    reduce_to_signatures,
-    serving_nodes,
-    stays_sealed,
-    why_not_reducible,
-)
+from tfx_passes.errors import RefusedError
+from tfx_passes.ir import Builder, Module, Node, Variable, ancestors
+from tfx_passes.ir.module import callees_first
+from tfx_passes.ir.save import PROTO_LIMIT
+from tfx_passes.passes.keep_signatures import reduce_to_signatures, running_nodes
+from tfx_passes.passes.resources import obstacles
+from tfx_passes.passes.resources.reads import read_tensor, retype
+from tfx_passes.passes.resources.state_to_io import plan_state
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,19 @@ class Freeze(Pass):
     name = "freeze"
 
     def run(self, module: Module, context: Context) -> None:
+        _decline_unstored(module, context)
         if not module.variables:
             return
-        if reason := _why_not_at_all(module):
+        if reason := obstacles.why_variables_stay(module):
             context.declined(module.graph.exit, reason)
             return
-        uses = variable_uses(module, _running_nodes(module))
+        uses = variable_uses(module, running_nodes(module))
         plan = _plan(module, uses)
+        _refuse_if_too_large([v for v in plan if not plan[v] and _is_weight(uses[v])])
         if None in plan.values():
             reduce_to_signatures(module, context)
             CallGraph(module).unshare_all()  # A shared function may get different variables.
-            uses = variable_uses(module, _running_nodes(module))
+            uses = variable_uses(module, running_nodes(module))
             plan = _plan(module, uses)
         for variable, reason in plan.items():
             if reason:
@@ -64,33 +67,55 @@ class Freeze(Pass):
         module.variables = [variable for variable in module.variables if plan[variable]]
 
 
-def _why_not_at_all(module: Module) -> str | None:
-    if has_v1_control_flow(module.graph):
-        return "the graph has TF1 control flow; run 'functionalize-control-flow' first"
-    return None if module.is_live else why_not_reducible(module)
+def _decline_unstored(module: Module, context: Context) -> None:
+    known = {variable.handle.node for variable in module.variables}
+    known.update(handle.node for handle in module.foreign_state)
+    served = ancestors(value.node for value in module.graph.results)
+    top = [node for node in module.graph.nodes if module.is_live or node in served]
+    callees = callees_first([callee for node in top for callee in node.callees()])
+    for node in (*top, *(node for function in callees for node in function.nodes)):
+        if node.op in VARIABLE_DECLARATIONS and node not in known:
+            reason = (
+                f"variable {node.name!r} has no value in a checkpoint; transform a SavedModel "
+                "that stores it (a GraphDef holds no values, and local variables are not saved)"
+            )
+            context.declined(node, reason)
 
 
-def _running_nodes(module: Module) -> set[Node]:
-    return set(module.graph.nodes) if module.is_live else serving_nodes(module)
+def _is_weight(uses: Uses) -> bool:
+    return bool(uses.reads) and not uses.writes
+
+
+def _refuse_if_too_large(variables: list[Variable]) -> None:
+    """This needs the checkpoint's index only."""
+    total = sum(variable.value.nbytes for variable in variables)
+    if total > PROTO_LIMIT:
+        largest = max(variables, key=lambda variable: variable.value.nbytes)
+        raise RefusedError(
+            f"freeze: the variables would become {total / 2**30:.1f} GB of constants (the largest "
+            f"is {largest.name!r}), but protobuf limits a graph to 2 GB; keep the weights in "
+            "variables, as the targets 'tf' and 'xla' do, or split the model"
+        )
 
 
 def _plan(module: Module, uses: dict[Variable, Uses]) -> dict[Variable, str | None]:
     """For each variable, why it has to stay, or None."""
-    plan = {variable: _why_not_followable(module, uses[variable]) for variable in uses}
+    plan = {
+        variable: obstacles.why_not_followable(module, uses[variable], reducing=True)
+        or (None if variable.value.is_plain else f"holds a {variable.value.dtype.name}")
+        for variable in uses
+    }
     written = [variable for variable in uses if uses[variable].writes and not plan[variable]]
     # Python can read the variables of a live function.
-    for variable in written if module.is_live else _observed(module, written, uses):
-        plan[variable] = f"is written by {uses[variable].writes[0].name!r}"
+    kept = written if module.is_live else _observed(module, written, uses)
+    as_state = plan_state(module, uses) if kept else {}
+    for variable in kept:
+        if reason := as_state[variable]:
+            plan[variable] = f"changes, but cannot become an input and an output: it {reason}"
+        else:
+            writer = uses[variable].writes[0].name
+            plan[variable] = f"is written by {writer!r}; run 'state-to-io' first"
     return plan
-
-
-def _why_not_followable(module: Module, uses: Uses) -> str | None:
-    for _, reason in uses.escapes:
-        return f"cannot be followed: {reason}"
-    for function in (function for region in uses.regions for function in region.functions):
-        if has_v1_control_flow(function) or stays_sealed(module, function):
-            return f"is passed to {function.name!r}, which cannot be edited"
-    return None
 
 
 def _observed(
@@ -138,44 +163,10 @@ def _make_constant(variable: Variable, uses: Uses) -> None:
     constant.node.add_controls(root.node.controls)
     for handle in uses.handles:
         if handle is not root and handle.dtype == tf.resource:
-            _retype(handle, constant)
+            retype(handle, *constant.spec)
     root.replace_uses(constant)
     for node in uses.reads:
         if node in node.function.nodes:
-            _read_tensor(node)
+            read_tensor(node, node.inputs[0])
     if root.node in root.node.function.nodes:
         root.node.retire()
-
-
-def _retype(handle: Value, like: Value) -> None:
-    handle.dtype, handle.shape, handle.handle_data = like.dtype, like.shape, ()
-    node = handle.node
-    if node.op == "Identity":
-        node.attrs["T"] = like.dtype
-    elif node.op == "IdentityN":
-        node.attrs["T"] = tuple(value.dtype for value in node.outputs)
-
-
-def _read_tensor(node: Node) -> None:
-    """Turn a read of a variable into the same op on a tensor."""
-    builder = Builder.replacing(node)
-    tensor, *others = node.inputs
-    attrs = node.attrs
-    if node.op == "ReadVariableOp":
-        result = builder.identity(tensor)
-    elif node.op == "ResourceGather":
-        batch_dims = attrs["batch_dims"]
-        axis = builder.constant(batch_dims)
-        result = builder.op("GatherV2", tensor, others[0], axis, batch_dims=batch_dims)
-    elif node.op == "ResourceGatherNd":
-        result = builder.op("GatherNd", tensor, others[0])
-    elif node.op == "VariableShape":
-        result = builder.op("Shape", tensor, out_type=attrs["out_type"])
-    elif node.op in ("VarIsInitializedOp", "IsVariableInitialized"):
-        result = builder.constant(True, tf.bool)
-    else:  # A TF1 reference is read by the op that uses it.
-        return
-    if result.shape.is_compatible_with(node.output.shape):
-        result.shape = result.shape.merge_with(node.output.shape)
-    result.node.name = node.name
-    node.replace_with([result])

@@ -1,0 +1,202 @@
+"""The ``state-to-io`` pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from tfx_passes.analysis.effects import Effects
+from tfx_passes.analysis.liveness import Liveness
+from tfx_passes.analysis.variables import Uses, variable_uses
+from tfx_passes.base import Context, Pass
+from tfx_passes.ir import Builder, Module, Node, Value, Variable, ancestors
+from tfx_passes.ir.names import Namer
+from tfx_passes.passes.keep_signatures import (
+    DONE,
+    fetched_nodes,
+    reduce_to_signatures,
+    running_nodes,
+)
+from tfx_passes.passes.resources import obstacles
+from tfx_passes.passes.resources.forwarding import Cell, Forwarder, History, content_of
+from tfx_passes.passes.resources.prepare import Preparer
+from tfx_passes.passes.resources.references import convert_references
+from tfx_passes.passes.resources.schedule import Lanes, can_be_ordered, covers, lanes_of, schedule
+from tfx_passes.passes.resources.state_names import NEXT, state_names
+
+
+@dataclass(frozen=True)
+class StateToIo(Pass):
+    """Turn each variable that a signature writes into an input NAME and an output next_NAME.
+
+        f(x): total += x; return total    ->    f(x, total): t = total + x; return t, next_total=t
+
+    The first values go to `assets.extra/initial_state.npz`. Every signature takes and returns all
+    of the state; with `only-used`, it takes just what it needs and returns just what it writes.
+    State that no output or effect can observe is dropped. The model is reduced as by
+    `keep-signatures`.
+    """
+
+    name = "state-to-io"
+
+    only_used: bool = False
+
+    def run(self, module: Module, context: Context) -> None:
+        if not module.variables:
+            return
+        if reason := obstacles.why_variables_stay(module):
+            context.declined(module.graph.exit, reason)
+            return
+        plan = plan_state(module, variable_uses(module, running_nodes(module)))
+        for variable, reason in plan.items():
+            if reason:
+                context.declined(variable.handle.node, f"variable {variable.name!r} {reason}")
+        if None not in plan.values():
+            return
+        reduce_to_signatures(module, context)
+        histories = _forward(module, [variable for variable in plan if not plan[variable]])
+        observed = _drop_unobserved(module, histories)
+        context.changed("variables dropped", len(histories) - len(observed))
+        context.changed("variables made state", len(observed))
+        names = state_names(module, observed)
+        _extend_signatures(module, {names[v]: histories[v] for v in observed}, self.only_used)
+        module.initial_state |= {name: variable.value for variable, name in names.items()}
+        if names:
+            context.note(
+                "pass each state input NAME the output next_NAME of the call before, starting "
+                f"from assets.extra/initial_state.npz: {', '.join(list(names.values())[:8])}"
+                + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+            )
+
+
+def plan_state(module: Module, uses: dict[Variable, Uses]) -> dict[Variable, str | None]:
+    """For each written variable, why it cannot become an input and an output, or None."""
+    written = [variable for variable in uses if uses[variable].writes]
+    if module.is_live:
+        return dict.fromkeys(written, "is shared with Python; save the function as a SavedModel")
+    effects, lanes, loading = Effects(), _signature_lanes(module), ancestors(module.setup)
+    plan = {
+        variable: obstacles.why_not_followable(module, uses[variable], reducing=True)
+        or _why_not_storable(variable)
+        or _why_not_in_signatures(variable, uses[variable], effects, lanes, loading)
+        or obstacles.why_not_forwardable(uses[variable], effects)
+        for variable in written
+    }
+    known = {handle for variable in written for handle in uses[variable].handles}
+    for variable in written:
+        for node in uses[variable].writes if not plan[variable] else ():
+            targets = effects.of(node).writes
+            if not known.issuperset(targets):
+                plan[variable] = f"is updated by {node.name!r} along with one that is not stored"
+    obstacles.spread_declines(uses, plan)
+    return plan
+
+
+def _why_not_storable(variable: Variable) -> str | None:
+    tensor, dtype = variable.value, variable.value.dtype
+    if dtype == tf.string:
+        if any(item.endswith(b"\0") for item in tensor.numpy().flat):
+            return "holds a string that ends in a zero byte, which an .npz file would lose"
+    elif not tensor.is_plain or dtype.is_quantized or np.dtype(dtype.as_numpy_dtype).isbuiltin != 1:
+        return f"holds {dtype.name}, which an .npz file cannot; keep the state in another type"
+    return None
+
+
+def _why_not_in_signatures(
+    variable: Variable, uses: Uses, effects: Effects, lanes: Lanes, loading: set[Node]
+) -> str | None:
+    nodes = [*uses.reads, *uses.writes, *(region.node for region in uses.regions)]
+    for node in nodes:
+        if node in loading:
+            return f"is used by {node.name!r} while the model loads, when there are no inputs"
+    writers = [n for n in nodes if n in lanes and variable.handle in effects.of(n).writes]
+    if not can_be_ordered(writers, lanes):
+        return "has unordered writes that signatures share; order them with control dependencies"
+    return None
+
+
+def _signature_lanes(module: Module) -> Lanes:
+    return lanes_of(fetched_nodes(module, signature) for signature in module.signatures.values())
+
+
+def _forward(module: Module, variables: list[Variable]) -> dict[Variable, History]:
+    """Replace the variables by placeholders and pure ops."""
+    graph, uses = module.graph, variable_uses(module, module.graph.nodes)
+    cells = {}
+    for variable in variables:
+        _, shape = content_of(variable.handle, uses[variable]) or (None, tf.TensorShape(None))
+        shape = shape.most_specific_compatible_shape(variable.value.shape)
+        cells[variable] = Cell(variable.handle, variable.value.dtype, shape)
+    references = [variable for variable in variables if variable.handle.is_ref]
+    writes = [node for variable in references for node in uses[variable].writes]
+    convert_references(
+        [variable.handle for variable in references],
+        functools.partial(_writes_before_fetch, module, _signature_lanes(module), writes),
+    )
+    roots = {variable.handle for variable in variables}
+    Preparer(module).prepare(graph, roots, functools.partial(_signature_lanes, module))
+
+    uses, effects, lanes = variable_uses(module, graph.nodes), Effects(), _signature_lanes(module)
+    order = schedule(graph, effects, lanes)
+    builder = Builder(graph)
+    initial = {c: builder.op("Placeholder", dtype=c.dtype, shape=c.shape) for c in cells.values()}
+    forwarder = Forwarder({cells[v]: uses[v] for v in variables}, effects)
+    histories = forwarder.forward(order, initial, lanes)
+    for root in roots:
+        root.node.erase()
+    module.variables = [variable for variable in module.variables if variable not in cells]
+    return {variable: histories[cell] for variable, cell in cells.items()}
+
+
+def _writes_before_fetch(
+    module: Module, lanes: Lanes, writes: Iterable[Node], slot: int
+) -> list[Node]:
+    signatures = enumerate(module.signatures.values())
+    mask = sum(1 << lane for lane, signature in signatures if slot in signature.outputs.values())
+    return [node for node in writes if covers(lanes[node], mask)]
+
+
+def _drop_unobserved(module: Module, histories: dict[Variable, History]) -> list[Variable]:
+    """Return the others: those whose value before a call can reach an output or an effect."""
+    masks = [1 << lane for lane in range(len(module.signatures))]
+    # What the next call can see, this one has to compute.
+    finals = {h.initial.node: [h.latest(mask) for mask in masks] for h in histories.values()}
+    live = Liveness(module, implies=finals)
+    observed = [variable for variable, history in histories.items() if history.initial in live]
+    for variable, history in histories.items():
+        if history.initial not in live:  # Its users are dead, but need an operand until pruned.
+            tensor = variable.value
+            history.initial.node.become("Const", [], {"value": tensor, "dtype": tensor.dtype})
+    return observed
+
+
+def _extend_signatures(module: Module, state: dict[str, History], only_used: bool) -> None:
+    graph = module.graph
+    fetched = [name.partition(":")[0] for name in graph.result_names]
+    namer = Namer([*fetched, *(node.name for node in graph.nodes if node.pinned)])
+    for name, history in state.items():
+        history.initial.node.name, history.initial.node.pinned = namer.claim(name), True
+    for lane, signature in enumerate(module.signatures.values()):
+        finals: dict[str, Value] = {
+            name: history.latest(1 << lane)
+            for name, history in state.items()
+            if not only_used or history.latest(1 << lane) is not history.initial
+        }
+        controls = []
+        if getattr(signature, "call", None) and finals:  # It has outputs of its own now.
+            controls = [graph.results[signature.outputs.pop(DONE)].node]
+            signature.call = None
+        for name, value in finals.items():
+            output = Builder(graph, controls=controls).identity(value)
+            output.node.name, output.shape = namer.claim(NEXT + name), state[name].initial.shape
+            signature.outputs[NEXT + name] = len(graph.results)
+            graph.result_names.append(output.name)
+            graph.exit.add_input(output)
+        needed = ancestors(value.node for value in module.outputs_of(signature).values())
+        for name, history in state.items():
+            if not only_used or history.initial.node in needed:
+                signature.inputs[name] = history.initial
