@@ -1,0 +1,80 @@
+"""Which handles can be the same variable."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from tfx_passes.analysis import op_facts
+from tfx_passes.analysis.effects import resource_root
+from tfx_passes.ir import Function, Loop, Module, Node, Value, region_of
+
+
+class Aliases:
+    """Whether handles in one function can name the same variable, in any call of it."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._known: dict[tuple[Value, Value], bool] = {}
+
+    @functools.cached_property
+    def _callers(self) -> dict[Function, list[Node]]:
+        callers = defaultdict(list)
+        for function in self._module.functions():
+            for node in function.nodes:
+                for callee in node.callees():
+                    callers[callee].append(node)
+        return callers
+
+    def may_overlap(self, handles: Sequence[Value]) -> bool:
+        return any(itertools.starmap(self.may_be_same, itertools.combinations(handles, 2)))
+
+    def may_be_same(self, a: Value, b: Value) -> bool:
+        pair = resource_root(a), resource_root(b)
+        if pair not in self._known:
+            self._known[pair] = self._compare(*pair)
+        return self._known[pair]
+
+    def _compare(self, a: Value, b: Value) -> bool:
+        if a is b:
+            return True
+        owners = [value.node.function for value in (a, b) if _is_param(value)]
+        if not owners:
+            names = _declared_as(a), _declared_as(b)
+            return None in names or names[0] == names[1]
+        function = owners[0]
+        for caller in self._callers[function]:
+            region = region_of(caller)
+            if region is None:
+                return True
+            outer = []
+            for value in (a, b):
+                if _is_param(value) and value.node.function is function:
+                    slot = function.params.index(value)
+                    if isinstance(region, Loop) and not region.is_invariant(slot):
+                        return True
+                    value = region.operands[slot]
+                outer.append(value)
+            if self.may_be_same(*outer):
+                return True
+        # Whoever calls from outside passes distinct variables; anything else is a guess.
+        return any(not _is_param(value) and _declared_as(value) is None for value in (a, b))
+
+
+def _is_param(value: Value) -> bool:
+    return value.node not in value.node.function.nodes
+
+
+def _declared_as(handle: Value) -> Hashable | None:
+    """What identifies the variable, or None if it is chosen at run time."""
+    node = handle.node
+    if node.op in op_facts.VARIABLE_DECLARATIONS:
+        name = node.attrs["shared_name"]
+        return (node.attrs["container"], name) if name and name != _ANONYMOUS else node
+    return node if node.op in ("Placeholder", "TemporaryVariable") else None
+
+
+# The shared name that asks TensorFlow for a new variable every time.
+_ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"

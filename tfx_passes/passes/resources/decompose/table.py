@@ -1,0 +1,23 @@
+"""Which ops on variables have a formula, and why the others have none."""
+
+from __future__ import annotations
+
+from tfx_passes.passes.resources.decompose import basic, generators, scatters, training
+
+FORMULAS = basic.FORMULAS | generators.FORMULAS | scatters.FORMULAS | training.FORMULAS
+
+_DRAWS = (
+    "StatefulRandomBinomial", "StatefulStandardNormal", "StatefulStandardNormalV2",
+    "StatefulTruncatedNormal", "StatefulUniform", "StatefulUniformFullInt", "StatefulUniformInt",
+)  # fmt: skip
+
+DECLINED = {
+    **dict.fromkeys(
+        _DRAWS, "it draws and advances in one kernel; draw with a tf.random.stateless_* op instead"
+    ),
+    **dict.fromkeys(
+        ("AssignVariableXlaConcatND", "ReadVariableXlaSplitND"),
+        "it shards a variable across accelerators; export the model without that sharding",
+    ),
+    "SdcaShrinkL1": "it updates a whole list of TF1 variables; shrink each with Assign instead",
+}

@@ -1,0 +1,105 @@
+"""The Apply and SparseApply ops, each made from its optimizer's step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfx_passes.ir import Node
+from tfx_passes.ir.op_defs import op_def
+from tfx_passes.passes.resources.decompose import optimizers
+from tfx_passes.passes.resources.decompose.formula import Formula, Tensors
+from tfx_passes.passes.resources.decompose.rows import Rows, update_in_turn
+from tfx_passes.passes.resources.decompose.sizes import count, reshape, shaped_like
+
+Step = Callable[..., Tensors]
+
+_DENSE: dict[str, Step] = {
+    "AdaMax": optimizers.adamax,
+    "Adadelta": optimizers.adadelta,
+    "Adagrad": optimizers.adagrad,
+    "AdagradDA": optimizers.adagrad_da,
+    "AdagradV2": optimizers.adagrad_v2,
+    "Adam": optimizers.adam,
+    "AdamWithAmsgrad": optimizers.amsgrad,
+    "AddSign": optimizers.add_sign,
+    "CenteredRMSProp": optimizers.centered_rms_prop,
+    "Ftrl": optimizers.ftrl,
+    "FtrlV2": optimizers.ftrl,
+    "GradientDescent": optimizers.gradient_descent,
+    "KerasMomentum": optimizers.keras_momentum,
+    "Momentum": optimizers.momentum,
+    "PowerSign": optimizers.power_sign,
+    "ProximalAdagrad": optimizers.proximal_adagrad,
+    "ProximalGradientDescent": optimizers.proximal_gradient_descent,
+    "RMSProp": optimizers.rms_prop,
+}
+_SPARSE: dict[str, Step] = _DENSE | {
+    "AdagradDA": optimizers.sparse_adagrad_da,
+    "CenteredRMSProp": optimizers.sparse_centered_rms_prop,
+    "Ftrl": functools.partial(optimizers.ftrl, sparse=True),
+    "FtrlV2": functools.partial(optimizers.ftrl, sparse=True),
+}
+
+
+def _dense(step: Step, grad_slot: int) -> Step:
+    def dense(*operands: tf.Tensor, **options: Any) -> Tensors:
+        grad = shaped_like(operands[grad_slot], operands[0])
+        return step(*operands[:grad_slot], grad, *operands[grad_slot + 1 :], **options)
+
+    return dense
+
+
+def _sparse(step: Step, variables: int, grad_slot: int) -> Step:
+    def sparse(*operands: tf.Tensor, distinct: bool = False, **options: Any) -> Tensors:
+        tables, leading = operands[:variables], operands[variables:grad_slot]
+        grad, indices, *trailing = operands[grad_slot:]
+        rows, width = Rows.along_first_axis(tables[0], indices, distinct), count(tables[0], 1)
+        matrices = [reshape(table, [rows.size, width]) for table in tables]
+        results = update_in_turn(
+            lambda *row: step(*row[:-1], *leading, row[-1], *trailing, **options),
+            matrices,
+            rows,
+            reshape(grad, [count(indices), width]),
+        )
+        return tuple(
+            table if result is matrix else shaped_like(result, table)
+            for table, matrix, result in zip(tables, matrices, results, strict=True)
+        )
+
+    return sparse
+
+
+def _unless_inexact(node: Node) -> str | None:
+    dtype = node.attrs["T"]
+    if dtype.is_floating or (dtype.is_complex and not any(name in node.op for name in _REAL_ONLY)):
+        return None
+    return f"TensorFlow has no kernel that says what it means for {dtype.name}"
+
+
+_REAL_ONLY = ("AdaMax", "AdagradDA", "Amsgrad", "Ftrl", "Proximal", "Sign")
+
+
+def _formulas() -> dict[str, Formula]:
+    formulas = {}
+    for name in _DENSE:
+        for kind in ("Apply", "SparseApply", "ResourceApply", "ResourceSparseApply"):
+            if definition := op_def(kind + name):
+                ports = definition.inputs
+                variables = sum(port.is_ref or port.dtype == tf.resource for port in ports)
+                (grad_slot,) = (i for i, port in enumerate(ports) if port.name in ("grad", "delta"))
+                options = tuple(_OPTIONS.intersection(definition.attr_types))
+                if "Sparse" in kind:
+                    compute = _sparse(_SPARSE[name], variables, grad_slot)
+                    options += ("distinct",)
+                else:
+                    compute = _dense(_DENSE[name], grad_slot)
+                formulas[kind + name] = Formula(compute, _unless_inexact, options)
+    return formulas
+
+
+_OPTIONS = frozenset({"multiply_linear_by_lr", "update_slots", "use_nesterov"})
+FORMULAS = _formulas()
