@@ -1,3 +1,6 @@
 """Turning TF1 control flow and tensor arrays into their TF2 forms."""
 
-PASSES = ()
+from controlflow.v1.arrays import ConvertTensorArrays
+from controlflow.v1.functionalize import FunctionalizeControlFlow
+
+PASSES = (FunctionalizeControlFlow, ConvertTensorArrays)
