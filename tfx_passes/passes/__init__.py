@@ -6,6 +6,8 @@ from tfx_passes.passes.fold_constants import FoldConstants
 from tfx_passes.passes.infer_shapes import InferShapes
 from tfx_passes.passes.inline import Inline
 from tfx_passes.passes.keep_signatures import KeepSignatures
+from tfx_passes.passes.lowering.lower_ops import LowerOps
+from tfx_passes.passes.lowering.prepare_for_xla import PrepareForXla
 from tfx_passes.passes.prune import Prune
 from tfx_passes.passes.sink_constants import SinkConstants
 
@@ -15,6 +17,8 @@ PASSES = (
     InferShapes,
     Inline,
     KeepSignatures,
+    LowerOps,
+    PrepareForXla,
     Prune,
     SinkConstants,
     *resources.PASSES,

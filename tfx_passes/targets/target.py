@@ -34,6 +34,8 @@ class Target:
     obstacles: tuple[Obstacle, ...] = ()
     # Left out for a traced function, which keeps sharing its variables.
     only_for_stored_models: tuple[str, ...] = ()
+    # Whatever these passes decline, the consumer would reject or get wrong.
+    required: tuple[str, ...] = ()
 
     def pipeline(self, is_live: bool) -> list[str]:
         skipped = self.only_for_stored_models if is_live else ()
@@ -50,15 +52,24 @@ class Target:
 
     def explain(self, module: Module, report: Report) -> list[str]:
         """Why the pipeline left blockers: in the words of the pass that declined, if one did."""
-        problems: dict[str, None] = {}
-        for obstacle, node in {b.obstacle: b.node for b in self.blockers(module)[::-1]}.items():
-            runs = [
-                entry for entry in report.passes if entry.name.partition("{")[0] == obstacle.remedy
-            ]
-            reasons = [f"{obstacle.remedy}: {item}" for item in (runs[-1].declined if runs else ())]
+        last_runs = {entry.name.partition("{")[0]: entry for entry in report.passes}
+
+        def declines(name: str | None) -> list[str]:
+            return (
+                [f"{name}: {item}" for item in last_runs[name].declined]
+                if name in last_runs
+                else []
+            )
+
+        first_nodes: dict[Obstacle, Node] = {}
+        for blocker in self.blockers(module):
+            first_nodes.setdefault(blocker.obstacle, blocker.node)
+        problems = []
+        for obstacle, node in first_nodes.items():
             fallback = f"{node.op} node {node.name!r} in {node.function.name!r}: {obstacle.what}"
-            problems = dict.fromkeys(reasons or [fallback]) | problems
-        return list(problems)
+            problems += declines(obstacle.remedy) or [fallback]
+        problems += [problem for name in self.required for problem in declines(name)]
+        return list(dict.fromkeys(problems))
 
 
 def served_nodes(module: Module) -> Iterator[Node]:
@@ -80,3 +91,23 @@ TENSOR_LISTS = Obstacle(
     "lower-tensor-lists",
     lambda node: op_facts.is_list_op(node.op) or node.op in op_facts.OPTIONAL_OPS,
 )
+TF1_CONTROL_FLOW = Obstacle(
+    "TF1 control flow does not convert",
+    "functionalize-control-flow",
+    lambda node: node.op in op_facts.V1_CONTROL_FLOW,
+)
+TF1_TENSOR_ARRAYS = Obstacle(
+    "TF1 tensor arrays and stacks do not convert",
+    "convert-tensor-arrays",
+    lambda node: node.op.startswith(("TensorArray", "StackP", "StackV", "StackC")),
+)
+CASES = Obstacle(
+    "many-way branches do not convert",
+    "case-to-if",
+    lambda node: node.op in ("Case", "StatelessCase"),
+)
+
+# Pieces of pipelines.
+STRUCTURE = ("functionalize-control-flow", "inline{force=true}", "convert-tensor-arrays")
+SIMPLIFY = ("sink-constants", "prune", "infer-shapes", "fold-constants", "cse", "prune")
+LOWER_LISTS = ("forward-list-values", "prune", "lower-tensor-lists")

@@ -1,21 +1,30 @@
 """The ``tflite`` target."""
 
-from tfx_passes.targets.frozen import VARIABLES
-from tfx_passes.targets.target import Target
+from tfx_passes.targets.frozen import REMOVE_VARIABLES, VARIABLES
+from tfx_passes.targets.target import (
+    CASES,
+    LOWER_LISTS,
+    SIMPLIFY,
+    STRUCTURE,
+    TENSOR_LISTS,
+    TF1_CONTROL_FLOW,
+    TF1_TENSOR_ARRAYS,
+    Target,
+)
 
 TFLITE = Target(
     "tflite",
-    "converts with TFLite's builtin ops only",
+    "converts with TFLite's builtin ops only; has no variables",
     (
         "keep-signatures",
-        "inline{force=true}",
-        "freeze",
-        "sink-constants",
-        "prune",
-        "infer-shapes",
-        "fold-constants",
-        "cse",
-        "prune",
+        *STRUCTURE,
+        *REMOVE_VARIABLES,
+        *SIMPLIFY,
+        *LOWER_LISTS,
+        "case-to-if",
+        "lower-ops",
+        *SIMPLIFY,
     ),
-    (VARIABLES,),
+    (TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, VARIABLES, TENSOR_LISTS, CASES),
+    only_for_stored_models=("keep-signatures", *REMOVE_VARIABLES),
 )

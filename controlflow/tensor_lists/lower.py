@@ -1,0 +1,162 @@
+"""The ``lower-tensor-lists`` pass."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from controlflow.quantities import Measurer
+from controlflow.tensor_lists.bounds import LengthBounds
+from controlflow.tensor_lists.bundles import add_bundle, bundle_parts
+from controlflow.tensor_lists.dense import DenseRewriter
+from controlflow.tensor_lists.expand import Expansion
+from controlflow.tensor_lists.families import Family, Kind, find_families
+from controlflow.tensor_lists.layout import Consumer, Part
+from controlflow.tensor_lists.nested import split_containers, why_not_splittable
+from controlflow.tensor_lists.planning import CannotLowerError, Plan, Planner
+from controlflow.tensor_lists.scan_outputs import collect_as_scan_outputs
+from controlflow.tensor_lists.streams import Stream, StreamFinder, detach
+from controlflow.tensor_lists.tiling import collect_in_tiles
+from tfx_passes.analysis.call_graph import CallGraph
+from tfx_passes.analysis.effects import Effects
+from tfx_passes.analysis.op_facts import OPTIONAL_OPS, is_list_op
+from tfx_passes.analysis.shapes import Shapes
+from tfx_passes.base import Context, Pass
+from tfx_passes.ir import Loop, Module, Node, regions_in
+from tfx_passes.targets.onnx import SCAN_OUTPUT_MARK
+
+
+@dataclass(frozen=True)
+class LowerTensorLists(Pass):
+    """Replace tensor lists, and the optionals of `cond` gradients, by plain tensors.
+
+        l = from_tensor(x); get_item(l, i)           ->    gather(x, i)
+        l = reserve(n); set_item(l, i, y); stack(l)  ->    b = zeros([n, ...]); b[i] = y; b
+
+    Each list takes the cheapest form that the target accepts. For `xla`, one that grows or has
+    elements of varying size needs a bound: derived from trip counts if possible, or else
+    `capacity`, which is an error to exceed at run time. TensorFlow itself is faster with its
+    lists, so the target `tf` never runs this pass.
+    """
+
+    name = "lower-tensor-lists"
+
+    def run(self, module: Module, context: Context) -> None:
+        nodes = (node for function in module.editable_functions() for node in function.nodes)
+        if not any(is_list_op(node.op) or node.op in OPTIONAL_OPS for node in nodes):
+            return
+        context.changed("functions specialised", _unshare_variant_regions(module))
+        # Each round removes one level of nesting.
+        while True:
+            context.report.declined.clear()
+            if not _Round(module, context).run():
+                return
+
+
+def _unshare_variant_regions(module: Module) -> int:
+    """A function that takes or returns lists gets a different interface for each caller."""
+    calls, copied = CallGraph(module), 0
+    pending = module.editable_functions()
+    while pending:
+        for region in regions_in(pending.pop()):
+            values = (*region.node.inputs, *region.node.outputs)
+            has_variants = any(value.dtype is tf.variant for value in values)
+            if has_variants and not calls.is_private(region) and calls.unshare(region):
+                copied += 1
+                pending += region.functions
+    return copied
+
+
+class _Round:
+    def __init__(self, module: Module, context: Context) -> None:
+        self.module, self.context = module, context
+        self.consumer = Consumer.of(context.target, module.is_live)
+        self.calls = CallGraph(module)
+        self.measurer = Measurer(self.calls, replay=self.consumer.needs_bounds)
+        self.expansion = Expansion()
+
+    def run(self) -> bool:
+        families = []
+        for family in find_families(self.module, self.calls):
+            if family.obstacle:
+                self._decline(family, family.maker, family.obstacle[1])
+            elif not self._is_scan_output(family):
+                families.append(family)
+        if not families:
+            return False
+        self.shapes = Shapes(self.module, stable_carries=self.consumer.needs_bounds)
+        # Outer bundles come apart first, so that a list is only ever held by other lists.
+        bundles = [f for f in families if f.kind is not Kind.LIST and _is_only_in_lists(f)]
+        if not self._open_bundles(bundles):
+            lists = [f for f in families if f.kind is Kind.LIST and not f.inner]
+            self._lower_lists([family for family in lists if _is_only_in_lists(family)])
+        return bool(self.expansion.parts)
+
+    def _is_scan_output(self, family: Family) -> bool:
+        return (
+            self.consumer.collects_by == "scan_outputs" and SCAN_OUTPUT_MARK in family.maker.attrs
+        )
+
+    def _decline(self, family: Family, node: Node, problem: str) -> None:
+        self.context.declined(node, f"this {family.kind and family.kind.value} {problem}")
+
+    def _accepts(self, family: Family, parts: list[Part]) -> bool:
+        if problem := why_not_splittable(family, parts):
+            self._decline(family, *problem)
+        return problem is None
+
+    def _open_bundles(self, bundles: list[Family]) -> bool:
+        for family in bundles:
+            parts = bundle_parts(family)
+            if parts is None:
+                self._decline(family, family.maker, "does not always have the same components")
+            elif self._accepts(family, parts):
+                add_bundle(family, parts, self.shapes, self.measurer, self.expansion)
+                split_containers(family, self.expansion)
+                self.context.changed("optionals" if family.kind is Kind.OPTIONAL else "batches")
+        self.expansion.apply()
+        return bool(self.expansion.parts)
+
+    def _lower_lists(self, families: list[Family]) -> None:
+        bounds = LengthBounds(self.shapes, self.calls)
+        planner = Planner(self.consumer, self.shapes, self.measurer, bounds, self.context.capacity)
+        rewriters: list[tuple[Plan, DenseRewriter]] = []
+        for family in families:
+            try:
+                plan = planner.plan(family)
+            except CannotLowerError as error:
+                self._decline(family, *error.args)
+                continue
+            if self._accepts(family, list(plan.layout.parts().values())):
+                rewriters.append((plan, DenseRewriter(plan, self.shapes, self.measurer)))
+                self.context.changed("gathers" if plan.is_read_only else plan.layout.form)
+        streams = self._detach_streams([plan for plan, _ in rewriters], bounds)
+        for plan, rewriter in rewriters:
+            self.expansion.add(plan.family, list(plan.layout.parts().values()), rewriter)
+            split_containers(plan.family, self.expansion)
+        self.expansion.apply()
+        for loop, collected in streams.items():
+            if self.consumer.collects_by == "tiles":
+                collect_in_tiles(loop, collected, self.consumer)
+                self.context.changed("loops tiled")
+            else:
+                collect_as_scan_outputs(loop, collected)
+                self.context.changed("scan outputs", len(collected))
+
+    def _detach_streams(self, plans: list[Plan], bounds: LengthBounds) -> dict[Loop, list[Stream]]:
+        streams: dict[Loop, list[Stream]] = defaultdict(list)
+        if self.consumer.collects_by and plans:
+            effects = Effects(self.module)
+            finder = StreamFinder(
+                self.consumer, self.shapes, bounds.counting, self.measurer, effects
+            )
+            found = [(c, finder.measure(c)) for plan in plans for c in finder.candidates(plan)]
+            for candidate, dims in found:
+                streams[candidate.loop].append(detach(candidate, dims))
+        return streams
+
+
+def _is_only_in_lists(family: Family) -> bool:
+    return all(outer.kind is Kind.LIST for outer in family.containers())

@@ -1,0 +1,235 @@
+"""Choosing the cheapest layout for a family of lists of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from controlflow.quantities import Measurer, Quantity
+from controlflow.tensor_lists.bounds import SCATTERS, LengthBounds, grows, largest, most_of_dim
+from controlflow.tensor_lists.bundles import element_dtype
+from controlflow.tensor_lists.families import ELEMENT_OPERAND, NEW_LISTS, Family
+from controlflow.tensor_lists.layout import Consumer, Layout
+from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND, is_list_op
+from tfx_passes.analysis.shapes import Dim, Fact, Shapes, Store, Symbol
+from tfx_passes.analysis.shapes.containers import hinted_dims
+from tfx_passes.analysis.shapes.facts import UNKNOWN, Entries
+from tfx_passes.ir import Node
+
+_CONCATS = ("TensorListConcat", "TensorListConcatV2")
+_READ_ONLY_OPS = frozenset({
+    "TensorListFromTensor", "TensorListGetItem", "TensorListStack", "TensorListGather",
+    "TensorListLength", "TensorListElementShape", "Identity", "IdentityN", "StopGradient",
+})  # fmt: skip
+
+
+class CannotLowerError(Exception):
+    """The arguments are the node to name, and what is the matter with the list made there."""
+
+
+@dataclass
+class Plan:
+    """A layout, and the sizes to allocate. ``widths`` has one for each element axis."""
+
+    family: Family
+    layout: Layout
+    widths: list[Quantity] = field(default_factory=list)
+    capacity: Quantity | None = None
+    is_read_only: bool = False
+
+
+@dataclass
+class Planner:
+    consumer: Consumer
+    shapes: Shapes
+    measurer: Measurer
+    bounds: LengthBounds
+    capacity: int | None
+
+    def plan(self, family: Family) -> Plan:
+        dtype, makers = element_dtype(family), family.with_op(*NEW_LISTS)
+        writer = self.consumer.writer(dtype)
+        if not makers:
+            raise CannotLowerError(family.maker, "is never made")
+        needs_declared = self._asks_for_declared(family)
+        if (
+            len(makers) == 1
+            and not needs_declared
+            and {n.op for n in family.nodes} <= _READ_ONLY_OPS
+        ):
+            element = self.shapes[makers[0].inputs[0]].shape[1:]
+            return Plan(family, Layout(dtype, element, writer), is_read_only=True)
+
+        bounded = self.consumer.needs_bounds
+        has_unset = any(store.has_unset for store in self._stores(family))
+        axes = self._candidates(family, has_unset)
+        # A list made from a tensor has its shape at hand; the others have to be told.
+        blank = [node for node in makers if node.op != "TensorListFromTensor"]
+        widths = [self._uniform_width(candidates, blank) for candidates in axes]
+        ragged = tuple(axis for axis, width in enumerate(widths) if width is None)
+        element = tf.TensorShape([width if isinstance(width, int) else None for width in widths])
+        guards_extents = False
+        for axis in ragged:
+            widths[axis] = self._padded_width(family, axis, makers) if bounded else 0
+            if widths[axis] is None:
+                widths[axis], guards_extents = (
+                    self._supplied(family, "has elements that vary in size"),
+                    True,
+                )
+
+        shrinks = bool(
+            family.with_op("TensorListPopBack", "TensorListResize", "TensorListConcatLists")
+        )
+        sized = bool(family.with_op("TensorListPopBack")) or (
+            bounded and self._varies(family, makers)
+        )
+        capacity, guards_length = (
+            self._length(family, makers) if bounded and sized else (None, False)
+        )
+        layout = Layout(
+            dtype,
+            element,
+            writer,
+            ragged,
+            sized,
+            keeps_declared=needs_declared or (bool(ragged) and self._declares(makers, ragged)),
+            bounded=bounded,
+            spare_rows=int(bounded and not sized),
+            guards_length=guards_length,
+            guards_extents=guards_extents,
+            shrinks=shrinks,
+            has_unset=has_unset,
+        )
+        return Plan(family, layout, [width for width in widths if width is not None], capacity)
+
+    # The element shape
+
+    def _stores(self, family: Family) -> Iterator[Store]:
+        for value in family.values:
+            # Where the analysis lost track, assume the worst.
+            yield self.shapes[value].store or Store((UNKNOWN,), has_unset=True)
+
+    def _hint(self, node: Node) -> Entries | None:
+        if node.op == "TensorListConcat":
+            shape = node.attrs["element_shape"]
+            return None if shape.rank is None else (None, *shape[1:])
+        fact = self.shapes[node.inputs[ELEMENT_SHAPE_OPERAND[node.op]]]
+        return hinted_dims(fact)
+
+    def _asked(self, family: Family, has_unset: bool) -> list[Entries]:
+        """The shapes in which elements that were never written may be read."""
+        nodes = [n for n in family.nodes if n.op in ELEMENT_SHAPE_OPERAND or n.op in _CONCATS]
+        reads_nothing_unset = () if has_unset else ("TensorListGetItem", "TensorListPopBack")
+        hints = (self._hint(node) for node in nodes if node.op not in reads_nothing_unset)
+        return [hint for hint in hints if hint is not None]
+
+    def _candidates(self, family: Family, has_unset: bool) -> list[set[Dim | None]]:
+        """For each element axis, the sizes that it can have. None is for one that varies."""
+        written = [item.dims for store in self._stores(family) for item in store.items]
+        declared = [self._hint(node) for node in family.with_op(*NEW_LISTS)]
+        asked = self._asked(family, has_unset)
+        ranks = {len(dims) for dims in (*written, *asked) if dims is not None}
+        if len(ranks) != 1 or (None in written and None in declared):
+            problem = "differ in rank" if len(ranks) > 1 else "have no one known rank"
+            raise CannotLowerError(
+                family.maker,
+                f"has elements that {problem}; give it an element_shape, such as [None, None]",
+            )
+        axes = []
+        for axis in range(ranks.pop()):
+            promised = {dims and dims[axis] for dims in declared}
+            if len(promised) == 1 and isinstance(next(iter(promised)), int):
+                axes.append(promised)  # The list ops enforce it.
+                continue
+            sizes = {dims and dims[axis] for dims in written}
+            axes.append(sizes | {dims[axis] for dims in asked if dims[axis] is not None})
+        if has_unset and axes and any(map(self._has_leading_dims, family.with_op(_CONCATS[1]))):
+            axes[0].add(None)
+        return axes
+
+    def _has_leading_dims(self, node: Node) -> bool:
+        return self.shapes[node.inputs[2]].dims != (0,)
+
+    def _uniform_width(self, candidates: set[Dim | None], blank: list[Node]) -> Quantity | None:
+        width = next(iter(candidates)) if len(candidates) == 1 else None
+        if self.consumer.needs_bounds and isinstance(width, Symbol) and width.runtime:
+            return None
+        return width if all(self.measurer.can(width, node) for node in blank) else None
+
+    def _padded_width(self, family: Family, axis: int, makers: list[Node]) -> Quantity | None:
+        sizes: list[Quantity | None] = []
+        for node in family.nodes:
+            if node.op in ELEMENT_OPERAND:
+                operand, skipped = node.inputs[ELEMENT_OPERAND[node.op]], 0
+            elif node.op in (*SCATTERS, "TensorListFromTensor", "TensorListSplit"):
+                operand, skipped = node.inputs[node.op == SCATTERS[2]], node.op != "TensorListSplit"
+            else:
+                sizes += (
+                    [None]
+                    if node.op == _CONCATS[1] and not axis and self._has_leading_dims(node)
+                    else []
+                )
+                continue
+            dims = self.shapes[operand].dims
+            sizes.append(most_of_dim(dims[axis + skipped]) if dims else None)
+        has_unset = any(store.has_unset for store in self._stores(family))
+        sizes += [
+            most_of_dim(d[axis]) for d in self._asked(family, has_unset) if d[axis] is not None
+        ]
+        width = largest([*sizes, 1])
+        return width if all(self.measurer.can(width, node) for node in makers) else None
+
+    def _declares(self, makers: list[Node], ragged: tuple[int, ...]) -> bool:
+        for node in makers:
+            fact = self.shapes[node.inputs[ELEMENT_SHAPE_OPERAND[node.op]]]
+            dims = hinted_dims(fact)
+            if fact.dims != () and (dims is None or any(dims[axis] is not None for axis in ragged)):
+                return True
+        return False
+
+    def _asks_for_declared(self, family: Family) -> bool:
+        """Whether a TensorListElementShape has an answer that is not a constant."""
+        nodes = family.with_op("TensorListElementShape")
+        open_nodes = [node for node in nodes if constant_contents(self.shapes[node.output]) is None]
+        for node in open_nodes:
+            if self.shapes[node.output].dims is None and not all(
+                is_list_op(u.op) for u in node.output.users
+            ):
+                raise CannotLowerError(node, "is asked for an element shape that may have no rank")
+        return bool(open_nodes)
+
+    # The length
+
+    def _varies(self, family: Family, makers: list[Node]) -> bool:
+        """Whether XLA would see the number of rows change, or depend on the data."""
+        lengths = {store.length for store in self._stores(family)}
+        return any(map(grows, family.nodes)) or any(
+            length is None or (isinstance(length, Symbol) and length.runtime) for length in lengths
+        )
+
+    def _length(self, family: Family, makers: list[Node]) -> tuple[Quantity, bool]:
+        def usable(bound: Quantity | None) -> bool:
+            return all(self.measurer.can(bound, node) for node in makers)
+
+        derived = self.bounds.of(family)
+        if derived is not None and usable(derived):
+            return largest([derived, 1]) or 1, False
+        initial = [bound for node in makers if usable(bound := self.bounds.initial(node))]
+        supplied = self._supplied(family, "grows without a bound")
+        return largest([supplied, *initial]) or supplied, True
+
+    def _supplied(self, family: Family, problem: str) -> int:
+        if self.capacity is None:
+            raise CannotLowerError(
+                family.maker, f"{problem}, which XLA cannot compile; give a bound with --capacity=N"
+            )
+        return self.capacity
+
+
+def constant_contents(fact: Fact) -> int | list[int] | None:
+    numbers = [entry for entry in fact.contents or () if isinstance(entry, int)]
+    if fact.contents is None or len(numbers) < len(fact.contents):
+        return None
+    return numbers[0] if fact.dims == () else numbers

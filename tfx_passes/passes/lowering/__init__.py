@@ -1,0 +1,1 @@
+"""Ops that a consumer lacks or miscompiles, written in terms of others."""

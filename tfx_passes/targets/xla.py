@@ -1,0 +1,45 @@
+"""The ``xla`` target."""
+
+import tensorflow as tf
+
+from tfx_passes.ir import Node, region_of
+from tfx_passes.targets.target import (
+    LOWER_LISTS,
+    STRUCTURE,
+    TENSOR_LISTS,
+    TF1_CONTROL_FLOW,
+    TF1_TENSOR_ARRAYS,
+    Obstacle,
+    Target,
+)
+
+# XLA drops assertions, and with them their messages.
+_MAY_HANDLE_STRINGS = ("Const", "Identity", "IdentityN", "Assert")
+
+
+def _computes_on_strings(node: Node) -> bool:
+    if node.op in _MAY_HANDLE_STRINGS or region_of(node):
+        return False
+    return any(value.dtype is tf.string for value in (*node.inputs, *node.outputs))
+
+
+_STRINGS = Obstacle(
+    "XLA has no string type; do this step outside the model", None, _computes_on_strings
+)
+_SIMPLIFY = ("prune", "infer-shapes", "fold-constants", "cse", "prune")
+
+XLA = Target(
+    "xla",
+    "runs under jit_compile=True; variables stay",
+    (
+        *STRUCTURE,
+        *_SIMPLIFY,
+        "pad-growing-carries",
+        *LOWER_LISTS,
+        *_SIMPLIFY,
+        "prepare-for-xla",
+        *_SIMPLIFY,
+    ),
+    (_STRINGS, TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, TENSOR_LISTS),
+    required=("pad-growing-carries", "prepare-for-xla"),
+)
