@@ -16,6 +16,7 @@ from tfx_passes.checking.check import check_output
 from tfx_passes.checking.comparison import check_tolerance
 from tfx_passes.checking.given import Inputs, read_inputs
 from tfx_passes.errors import CheckError, UsageError
+from tfx_passes.io.frozen_graph import write_frozen_graph
 from tfx_passes.io.function import TracedFunction
 from tfx_passes.io.graph_def import read_graph_def, write_graph_def
 from tfx_passes.io.saved_model import read_saved_model, write_saved_model
@@ -75,7 +76,7 @@ def transform_into(
     given = read_inputs(inputs)
     report = _write_transformed(source, staged, manager)
     if check:
-        target = manager.target and manager.target.name
+        target = manager.target.name if manager.target else None
         try:
             report.checks = check_output(source, staged.model, target, given, tolerance)
         except CheckError as error:
@@ -89,8 +90,6 @@ def _write_transformed(source: Path, staged: Staged, manager: PassManager) -> Re
     report = manager.run(model.module)
     progress.info("writing the model")
     if staged.graph_def:
-        from tfx_passes.io.frozen_graph import write_frozen_graph
-
         notes = write_frozen_graph(
             model.module, model.meta_graph.graph_def.versions, staged.graph_def
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import logging
 import os
@@ -95,11 +96,23 @@ def _open_tflite(path: Path, signatures: Sequence[str]) -> list[Run]:
     converter = tf.lite.TFLiteConverter.from_saved_model(str(path), list(signatures), _tags(path))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     interpreter = Interpreter(model_content=converter.convert())
+    return [functools.partial(_run_tflite, interpreter, name) for name in signatures]
 
-    def bind(runner: Any) -> Run:
-        return lambda feed: runner(**{name: np.asarray(value) for name, value in feed.items()})
 
-    return [bind(interpreter.get_signature_runner(name)) for name in signatures]
+def _run_tflite(interpreter: Any, signature: str, feed: Arrays) -> Arrays:
+    runner = interpreter.get_signature_runner(signature)
+    try:
+        return runner(**{name: np.asarray(value) for name, value in feed.items()})
+    except ValueError as error:
+        if "Invalid tensor size" not in str(error):
+            raise
+    # The model ran, but LiteRT's Python binding cannot read an output without elements.
+    return {
+        name: np.empty(output["shape"], output["dtype"])
+        if 0 in output["shape"]
+        else interpreter.get_tensor(output["index"], runner._subgraph_index)
+        for name, output in runner.get_output_details().items()
+    }
 
 
 @contextlib.contextmanager

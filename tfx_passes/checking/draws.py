@@ -32,16 +32,21 @@ class Style:
     values: Literal["mixed", "positive", "counting", "ones", "zeros"]
     rank: int = 2  # For inputs whose rank is unknown.
 
+    @property
+    def is_large(self) -> bool:
+        return self.sizes in ("large", "huge")
+
 
 def styles_for(specs: Specs) -> list[Style]:
-    """The styles to try, the most telling first."""
+    """The styles to try, the smallest and most telling first."""
     shapes = [spec.shape for spec in specs.values()]
     is_dynamic = not all(shape.is_fully_defined() for shape in shapes)
     sizes = ("by axis", "equal", "as declared", "batch of one", "large", "huge")
     ranks = (2, 1, 0, 3, 4) if any(shape.rank is None for shape in shapes) else (2,)
     values = ("mixed", "positive", "counting", "ones", "zeros")
     combinations = itertools.product(values, ranks, sizes if is_dynamic else sizes[:1])
-    return [Style(size, value, rank) for value, rank, size in combinations]  # type: ignore[arg-type]
+    styles = (Style(size, value, rank) for value, rank, size in combinations)
+    return sorted(styles, key=lambda style: style.is_large)
 
 
 def can_draw(dtype: tf.DType) -> bool:
@@ -76,7 +81,7 @@ def _size(specs: Specs, call: int, style: Style, axis: int) -> int:
         return next(filter(None, declared), usual)
     if axis == 0:
         is_signal = all((spec.shape.rank or 0) <= 1 for spec in specs.values())
-        if not is_signal or style.sizes not in ("large", "huge"):
+        if not is_signal or not style.is_large:
             return 1 if style.sizes in ("batch of one", "huge") else usual
     # Multiples of 32 survive the strides and skip connections of image models.
     return {"large": 32 * (1 + call % 3), "huge": 224 + 32 * call}.get(style.sizes, usual)

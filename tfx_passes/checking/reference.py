@@ -97,9 +97,12 @@ class Reference:
 
     def _draw_call(self, model: StatefulModel, name: str, specs: Specs, number: int) -> str | None:
         """Keep the draw with the fewest empty or NaN outputs, or return why none is accepted."""
-        accepted: dict[str, tuple[int, Call, Arrays]] = {}  # At most one for each kind of values.
+        accepted: dict[object, tuple[int, Call, Arrays]] = {}
         cause = None
-        for style in (style for style in draws.styles_for(specs) if style.values not in accepted):
+        for style in draws.styles_for(specs):
+            kind = (style.values, style.is_large and style.sizes)
+            if kind in accepted:  # Much like a draw that left blanks.
+                continue
             feed = draws.draw(specs, number, style, self._words)
             call = Call(name, feed, f"seeded call {number + 1}")
             try:
@@ -108,7 +111,7 @@ class Reference:
                 cause = cause or cause_of(error)
             else:
                 blanks = sum(not has_values(array) for array in answer.values())
-                accepted[style.values] = (blanks, call, answer)
+                accepted[kind] = (blanks, call, answer)
                 if not blanks:
                     break
             self._is_disturbed = True

@@ -1,6 +1,6 @@
 """The passes and targets, described from their docstrings.
 
-``python -m tfx_passes.cli.manual > docs/passes.md`` writes the reference page.
+Run as a program, this prints docs/passes.md; ``./dev docs`` puts it in place.
 """
 
 from __future__ import annotations
@@ -93,7 +93,7 @@ def markdown() -> str:
     lines = [
         "# Passes and targets",
         "",
-        "Generated from the docstrings by `python -m tfx_passes.cli.manual > docs/passes.md`.",
+        "Generated from the docstrings by `./dev docs`.",
         "`tfx-passes passes NAME` prints the same text. Options are written",
         "`name{option=value option=value}`.",
         "",
@@ -112,7 +112,7 @@ def markdown() -> str:
         if options := _options(kind):
             rows = [(f"`{name}`", *rest) for name, *rest in options]
             lines += _table(("option", "values", "default"), rows)
-    return "\n".join(lines)
+    return "\n".join(lines).rstrip() + "\n"
 
 
 def _target_row(target: Target) -> tuple[str, ...]:
