@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects
@@ -10,11 +11,24 @@ from tfx_passes.analysis.op_facts import CHECKS, has_v1_control_flow
 from tfx_passes.ir import Branch, Function, Loop, Module, Node, Region, Value, region_of
 
 
+@dataclass(eq=False)
+class Callers:
+    """The regions that run the same functions, when nothing else can see those.
+
+    They have one interface, so a slot is live in all of them or in none.
+    """
+
+    regions: list[Region]
+    live_regions: list[Region] = field(default_factory=list)
+    live_operands: set[int] = field(default_factory=set)
+    live_outputs: set[int] = field(default_factory=set)
+
+
 class Liveness:
     """Results, effects and pinned nodes are live, and so is all that they need.
 
     Control edges order nodes but make none live. The effects in ``optional`` are live only if
-    something asks for them: ``implies`` maps a node to those that are live whenever it is.
+    something asks for them: ``implies`` maps a node to what is live whenever it is.
     """
 
     def __init__(
@@ -26,13 +40,12 @@ class Liveness:
         self._live: set[Node | Value] = set()
         self._pending: list[Node | Value] = []
         self._implies = implies or {}
-        calls, effects = CallGraph(module), Effects(module)
-        functions = module.functions()
-        self._parents = {function: calls.parent(function) for function in functions}
+        effects, functions = Effects(module), module.functions()
+        self._callers = _find_callers(module, functions)
         self._slots = {p: slot for f in functions for slot, p in enumerate(f.params)}
         for function in functions:
             untouchable = has_v1_control_flow(function)
-            if untouchable or not self._parents[function]:
+            if untouchable or function not in self._callers:
                 self._mark(*function.params, *function.results)
             self._mark(*(param for param in function.params if param.node.pinned))
             for node in function.nodes:
@@ -52,10 +65,18 @@ class Liveness:
     def __contains__(self, item: Node | Value) -> bool:
         return item in self._live
 
+    def all_callers(self) -> list[Callers]:
+        """The regions whose slots were judged one by one."""
+        return list(dict.fromkeys(self._callers.values()))
+
     def private_region(self, node: Node) -> Region | None:
-        """The view of ``node`` if its slots were judged one by one."""
+        """The view of ``node`` if it alone runs its functions."""
+        callers = self._callers_of(node)
+        return callers.regions[0] if callers and len(callers.regions) == 1 else None
+
+    def _callers_of(self, node: Node) -> Callers | None:
         region = region_of(node)
-        return region if region and self._parents[region.functions[0]] else None
+        return self._callers.get(region.functions[0]) if region else None
 
     def _mark(self, *items: Node | Value) -> None:
         for item in items:
@@ -65,32 +86,61 @@ class Liveness:
 
     def _visit_node(self, node: Node) -> None:
         self._mark(*self._implies.get(node, ()))
-        self._mark_caller(node.function)
-        region = self.private_region(node)
+        around = self._callers.get(node.function)
+        if around and len(around.regions) == 1:
+            self._mark(around.regions[0].node)
+        callers, region = self._callers_of(node), region_of(node)
+        if callers is None or region is None:
+            self._mark(*node.inputs)
+            return
+        callers.live_regions.append(region)
+        self._mark(*(node.inputs[region.selectors + slot] for slot in callers.live_operands))
         if isinstance(region, Loop):
             self._mark(*region.cond.results, *region.body.params[: region.reserved_slots])
         elif isinstance(region, Branch):
             self._mark(region.selector)
-        elif region is None:
-            self._mark(*node.inputs)
-
-    def _mark_caller(self, function: Function) -> None:
-        if parent := self._parents[function]:
-            self._mark(parent.node)
 
     def _visit_value(self, value: Value) -> None:
         if value in self._slots:
-            if parent := self._parents[value.node.function]:
-                self._mark_slot(parent, self._slots[value])
+            if callers := self._callers.get(value.node.function):
+                self._mark_operand(callers, self._slots[value])
             return
         self._mark(value.node)
-        if region := self.private_region(value.node):
-            self._mark(*(function.results[value.index] for function in region.producers))
-            if isinstance(region, Loop):
-                self._mark_slot(region, value.index)
+        if callers := self._callers_of(value.node):
+            self._mark_output(callers, value.index)
 
-    def _mark_slot(self, region: Region, slot: int) -> None:
-        self._mark(region.node.inputs[region.selectors + slot])
-        self._mark(*(function.params[slot] for function in region.functions))
-        if isinstance(region, Loop):
-            self._mark(region.body.results[slot], region.node.outputs[slot])
+    def _mark_operand(self, callers: Callers, slot: int) -> None:
+        if slot not in callers.live_operands:
+            callers.live_operands.add(slot)
+            first = callers.regions[0]
+            self._mark(*(function.params[slot] for function in first.functions))
+            self._mark(*(r.node.inputs[r.selectors + slot] for r in callers.live_regions))
+            if isinstance(first, Loop):
+                self._mark_output(callers, slot)
+
+    def _mark_output(self, callers: Callers, slot: int) -> None:
+        if slot not in callers.live_outputs:
+            callers.live_outputs.add(slot)
+            first = callers.regions[0]
+            self._mark(*(function.results[slot] for function in first.producers))
+            if isinstance(first, Loop):
+                self._mark_operand(callers, slot)
+
+
+def _find_callers(module: Module, functions: list[Function]) -> dict[Function, Callers]:
+    calls, found = CallGraph(module), {}
+    fixed = {function for function in functions if has_v1_control_flow(function)}
+    fixed.update([module.graph] if module.has_objects else [])
+    for function in functions:
+        sites = calls.sites[function]
+        regions = [region for region in map(region_of, sites) if region]
+        if function in found or not sites or len({r.node for r in regions}) < len(sites):
+            continue
+        shared = regions[0].functions
+        is_uniform = all(type(r) is type(regions[0]) and r.functions == shared for r in regions)
+        is_hidden = not any(
+            f.sealed or f in module.exported or len(calls.sites[f]) != len(sites) for f in shared
+        )
+        if is_uniform and is_hidden and not any(n.pinned or n.function in fixed for n in sites):
+            found.update(dict.fromkeys(shared, Callers(regions)))
+    return found

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import tensorflow as tf
+
 from tfx_passes.base import Context, Pass
-from tfx_passes.ir import Builder, Function, Module, Node, Signature, ancestors
+from tfx_passes.ir import Builder, Function, Module, Node, Signature, Tensor, ancestors
 from tfx_passes.ir.names import Namer
 from tfx_passes.passes.prune import remove_unfetched
 
@@ -44,7 +46,7 @@ def serving_nodes(module: Module) -> set[Node]:
 def fetched_nodes(module: Module, signature: Signature) -> list[Node]:
     """Calling the signature runs these, and what they wait for."""
     outputs = [value.node for value in module.outputs_of(signature).values()]
-    return outputs or list(filter(None, [getattr(signature, "call", None)]))
+    return outputs or ([signature.call] if signature.call else [])
 
 
 def running_nodes(module: Module) -> set[Node]:
@@ -107,7 +109,7 @@ def _keep_signature_results(module: Module) -> None:
 
 def _forward_asset_paths(module: Module) -> None:
     """TF2 hands each asset's path to the table initialisers through a variable."""
-    for path in (node.outputs[0] for node in module.setup if node.op == "Placeholder"):
+    for path in [node.output for node in module.setup if node.op == "Placeholder"]:
         for assign in [node for node in path.users if node.op == "AssignVariableOp"]:
             handle = assign.inputs[0]
             reads = [node for node in handle.users if node is not assign]
@@ -116,6 +118,8 @@ def _forward_asset_paths(module: Module) -> None:
                     node.replace_with([path])
                 assign.erase()
                 handle.node.erase()
+        # As in TF1: the loader for models without objects wants an initialiser that runs unfed.
+        path.node.become("Const", [], {"value": Tensor.of(b"", tf.string), "dtype": tf.string})
 
 
 def stays_sealed(module: Module, function: Function) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.liveness import Liveness
+from tfx_passes.analysis.liveness import Callers, Liveness
 from tfx_passes.analysis.op_facts import CHECKS
 from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import (
@@ -30,7 +30,8 @@ class Prune(Pass):
         a = exp(x); b = identity(x); while (i, b, unused): ...    ->    while (i, x): ...
 
     That is nodes, Identity ops, control edges that order no effects, and the operands, results
-    and carries of calls, branches and loops. Writes, assertions and prints stay.
+    and carries of calls, branches and loops; a shared function loses what no caller needs.
+    Writes, assertions and prints stay.
     """
 
     name = "prune"
@@ -64,21 +65,16 @@ def _prune_once(module: Module, editable: set[Function], context: Context) -> No
         for region in regions_in(function):
             context.changed("outputs forwarded", _forward_outputs(region))
     live = Liveness(module)
-    regions = [
-        region
-        for function in functions
-        for region in regions_in(function)
-        if region.node in live and live.private_region(region.node)
-    ]
-    for region in regions:
-        _keep_order_of_dead_slots(region, live)
+    groups = [callers for callers in live.all_callers() if callers.live_regions]
+    for callers in groups:
+        _keep_order_of_dead_slots(callers)
     for function in functions:
         for node in reversed(function.sorted_nodes()):
             if node not in live and (node.op != "NoOp" or not node.control_users):
                 node.retire()
                 context.changed("nodes removed")
-    for region in regions:
-        context.changed("slots removed", _remove_dead_slots(region, live))
+    for callers in groups:
+        context.changed("slots removed", _remove_dead_slots(callers))
     effects = Effects(module)
     for function in module.functions():
         if function in editable:
@@ -98,27 +94,34 @@ def _forward_outputs(region: Region) -> int:
     return forwarded
 
 
-def _dead_slots(region: Region, live: Liveness) -> tuple[list[int], list[int]]:
-    params = region.functions[0].params
-    operands = [slot for slot, param in enumerate(params) if param not in live]
-    return operands, [value.index for value in region.node.outputs if value not in live]
+def _dead_slots(callers: Callers) -> tuple[set[int], set[int]]:
+    region = callers.live_regions[0]
+    operands = set(range(len(region.operands))) - callers.live_operands
+    return operands, set(range(len(region.node.outputs))) - callers.live_outputs
 
 
-def _keep_order_of_dead_slots(region: Region, live: Liveness) -> None:
+def _keep_order_of_dead_slots(callers: Callers) -> None:
     """A value that nobody needs may be all that makes its user wait for an effect."""
-    (operands, outputs), values = _dead_slots(region, live), region.operands
-    region.node.add_controls(values[slot].node for slot in operands)
-    for function in region.producers:
+    operands, outputs = map(sorted, _dead_slots(callers))
+    for region in callers.live_regions:
+        region.node.add_controls(region.node.inputs[region.selectors + s].node for s in operands)
+    for function in callers.regions[0].producers:
         function.exit.add_controls(function.results[slot].node for slot in outputs)
 
 
-def _remove_dead_slots(region: Region, live: Liveness) -> int:
-    operands, outputs = _dead_slots(region, live)
-    if outputs:
-        region.remove_outputs(outputs)
-    if operands:
-        region.remove_operands(operands)
-    return len(operands) + (0 if isinstance(region, Loop) else len(outputs))
+def _remove_dead_slots(callers: Callers) -> int:
+    operands, outputs = _dead_slots(callers)
+    if not operands and not outputs:
+        return 0
+    first, *others = callers.live_regions
+    first.remove_outputs(sorted(outputs))
+    first.remove_operands(sorted(operands))
+    for region in others:  # Their functions are done.
+        node, offset = region.node, region.selectors
+        node.set_outputs([value for value in node.outputs if value.index not in outputs])
+        node.set_inputs(v for index, v in enumerate(node.inputs) if index - offset not in operands)
+        region.remove_operands([])  # For the attributes that hold positions.
+    return len(operands) + (0 if isinstance(first, Loop) else len(outputs))
 
 
 def _simplify_edges(function: Function, effects: Effects, context: Context) -> None:

@@ -126,6 +126,8 @@ def _lift(entry: _Entry, context: Context) -> None:
     initial = {cell: _add_read(entry, cell) for cell in cells}
     uses = {cell: entry.uses[cell.root] for cell in cells}
     later = {cell: _outsiders_after(entry, cell.root) for cell in cells}
+    for cell in cells:
+        _detach_idle_users(entry, cell.root)
     forwarder = Forwarder(uses, entry.effects, stop_gradients=True)
     histories = forwarder.forward(entry.order, initial, entry.lanes)
     _finish(function, histories, later)
@@ -201,6 +203,15 @@ def _why_not_in_order(entry: _Entry, root: Value) -> str | None:
 def _outsiders_after(entry: _Entry, root: Value) -> list[Node]:
     last = entry.position[entry.accesses(root)[-1]]
     return [node for node in entry.outsiders if entry.position[node] > last]
+
+
+def _detach_idle_users(entry: _Entry, root: Value) -> None:
+    """Nodes that no result waits for keep the handle, though its copies are going away."""
+    for handle in entry.uses[root].handles:
+        if handle is not root and handle.node in entry.position:
+            for user in [node for node in handle.users if node not in entry.position]:
+                user.set_inputs(root if value is handle else value for value in user.inputs)
+                user.add_controls([handle.node])
 
 
 def _add_read(entry: _Entry, cell: Cell) -> Value:

@@ -33,7 +33,8 @@ def why_not_followable(module: Module, uses: Uses, reducing: bool) -> str | None
         if is_sealed or has_v1_control_flow(function):
             return f"is passed to {function.name!r}, which cannot be edited"
     if not reducing or module.is_live or module.signatures_only:
-        for node in (*uses.reads, *uses.writes, *(region.node for region in uses.regions)):
+        copies = [handle.node for handle in uses.handles if handle.node.inputs]
+        for node in (*uses.reads, *uses.writes, *copies, *(region.node for region in uses.regions)):
             if node.pinned:
                 return f"is used by {node.name!r}, which the model refers to by name"
     return None

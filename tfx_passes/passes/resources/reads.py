@@ -19,8 +19,7 @@ def read_tensor(node: Node, tensor: Value) -> None:
         axis = builder.constant(batch_dims)
         result = builder.op("GatherV2", tensor, indices, axis, batch_dims=batch_dims)
     elif node.op == "ResourceGatherNd":
-        policy = attrs["bad_indices_policy"]
-        result = builder.op("GatherNd", tensor, node.inputs[1], bad_indices_policy=policy)
+        result = builder.op("GatherNd", tensor, node.inputs[1])
     elif node.op == "VariableShape":
         result = builder.op("Shape", tensor, out_type=attrs["out_type"])
     elif node.op in INITIALIZATION_TESTS:

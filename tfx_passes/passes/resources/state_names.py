@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from tfx_passes.ir import Module, Variable
 
 NEXT = "next_"
-# State is passed by keyword, to signatures and to numpy.savez.
+# State is passed by keyword: to signatures, and by those who store it, to numpy.savez.
 _RESERVED = frozenset({*keyword.kwlist, "self", "file", "allow_pickle"})
 
 
@@ -20,7 +20,7 @@ def state_names(module: Module, variables: Iterable[Variable]) -> dict[Variable,
         taken.update(key.lower() for key in (*signature.inputs, *signature.outputs))
     names = {}
     suffixes: dict[str, int] = {}
-    for variable in variables:
+    for variable in sorted(variables, key=lambda variable: variable.name):
         name = stem = _identifier(variable.name)
         while name in taken or NEXT + name in taken:
             suffixes[stem] = suffixes.get(stem, 0) + 1

@@ -148,6 +148,9 @@ def _forward(module: Module, variables: list[Variable]) -> dict[Variable, Histor
     histories = forwarder.forward(order, initial, lanes)
     for root in roots:
         root.node.erase()
+    for node in (value.node for value in initial.values()):
+        for user in list(node.control_users):  # Waiting for an input is no use of it.
+            user.remove_control(node)
     module.variables = [variable for variable in module.variables if variable not in cells]
     return {variable: histories[cell] for variable, cell in cells.items()}
 
@@ -187,7 +190,7 @@ def _extend_signatures(module: Module, state: dict[str, History], only_used: boo
             if not only_used or history.latest(1 << lane) is not history.initial
         }
         controls = []
-        if getattr(signature, "call", None) and finals:  # It has outputs of its own now.
+        if signature.call and finals:  # It has outputs of its own now.
             controls = [graph.results[signature.outputs.pop(DONE)].node]
             signature.call = None
         for name, value in finals.items():
