@@ -19,6 +19,10 @@ from tensorflow.python.framework.ops import get_collection_proto_type
 # The Python function behind a `tf.custom_gradient`.
 from tensorflow.python.framework.ops import gradient_registry
 
+# Gradients of a loaded loop or branch need to be told what its resources hold.
+from tensorflow.python.ops.control_flow_util_v2 import get_func_graph
+from tensorflow.python.ops.handle_data_util import copy_handle_data
+
 # The only way from FunctionDefs to callables that keeps While and If differentiable.
 from tensorflow.python.saved_model.function_deserialization import load_function_def_library
 
@@ -28,6 +32,7 @@ from tensorflow.python.saved_model.pywrap_saved_model.fingerprinting import (
 )
 
 __all__ = [
+    "copy_handle_data",
     "eager_context",
     "eager_mode",
     "fingerprint_of",
@@ -42,6 +47,30 @@ __all__ = [
 def function_graphs(graph: Any) -> dict[str, Any]:
     """The traced graph behind each function in a graph's library, which holds its live tensors."""
     return {name: f.graph for name, f in graph._functions.items() if hasattr(f, "graph")}
+
+
+def called_graph(op: Any) -> Any:
+    """The graph of the function that a call op runs."""
+    graph, name = op.graph, op.get_attr("f").name
+    while graph._get_function(name) is None:
+        graph = graph.outer_graph
+    return graph._get_function(name).graph
+
+
+def attach_region_graphs(op: Any) -> list[Any]:
+    """Give a loaded While, If or Case the graphs that a traced one keeps for its gradient."""
+    shapes = [tensor.shape for tensor in op.inputs[1:]]
+    if op.type.endswith("While"):
+        shapes = [tensor.shape for tensor in op.outputs]
+        functions = {"_cond_graph": op.get_attr("cond"), "_body_graph": op.get_attr("body")}
+    elif op.type.endswith("If"):
+        then, otherwise = op.get_attr("then_branch"), op.get_attr("else_branch")
+        functions = {"_true_graph": then, "_false_graph": otherwise}
+    else:
+        functions = {f"_branch_graph_{i}": f for i, f in enumerate(op.get_attr("branches"))}
+    for key, function in functions.items():
+        setattr(op, key, get_func_graph(op, shapes, function.name))
+    return [getattr(op, key) for key in functions]
 
 
 def call_with_captures(function: Any, args: Sequence[Any], captures: Sequence[Any]) -> Any:

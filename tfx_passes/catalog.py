@@ -53,13 +53,16 @@ def find_pass(name: str) -> type[Pass]:
         raise UsageError(
             f"the plug-in pass {name!r} ({entry.value}) is no tfx_passes.Pass subclass"
         )
+    if getattr(kind, "name", None) != name:
+        raise UsageError(f"the plug-in pass {name!r} ({entry.value}) must set name = {name!r}")
     return kind
 
 
 def resolve(passes: str | Pass | Iterable[str | Pass]) -> list[Pass]:
     """Pass objects for a list of passes or specs; a string may hold several, with commas."""
     resolved = []
-    for item in [passes] if isinstance(passes, str | Pass) else passes:
+    is_many = isinstance(passes, Iterable) and not isinstance(passes, str)
+    for item in typing.cast(Iterable[Any], passes if is_many else [passes]):
         if isinstance(item, Pass):
             resolved.append(item)
         elif isinstance(item, str):
@@ -84,6 +87,8 @@ def _parse(spec: str) -> Pass:
             raise UsageError(f"{name}: unknown option {key!r}. {suggestion(key, fields)}")
         if not equals:
             raise UsageError(f"{name}: option {key!r} needs a value; write {key}=VALUE")
+        if field.name in options:
+            raise UsageError(f"{name}: option {key!r} is given twice")
         options[field.name] = _convert(text, types[field.name], f"{name}: option {key!r}")
     try:
         return kind(**options)

@@ -30,6 +30,13 @@ class InvalidGraphError(Error):
     """The IR breaks an invariant: either the input is damaged or a pass has a bug."""
 
 
+def printable(text: str) -> str:
+    """``text`` with its control characters spelled out, so that it stays one plain line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest names, or else a few of the known ones."""
     names = sorted(known)
@@ -37,7 +44,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     if not names:
         return "There are none."
-    return f"Choose from {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+    return printable(f"Choose from {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}.")
 
 
 def first_line(error: BaseException) -> str:
@@ -45,4 +52,4 @@ def first_line(error: BaseException) -> str:
     lines = [line for line in str(error).splitlines() if line.strip() and not line[0].isspace()]
     preamble = ("Graph execution error", "Detected at", "in user code", "<stack traces")
     line = next((line for line in lines if not line.startswith(preamble)), type(error).__name__)
-    return " ".join(line.split())[:300]
+    return printable(" ".join(line.split())[:300])

@@ -41,7 +41,7 @@ class PassManager:
         self.capacity = capacity
         self.verify_each = verify_each
         self.dump_dir = None if dump_dir is None else Path(dump_dir)
-        self.dump_passes = set(dump_passes)
+        self.dump_passes = {dump_passes} if isinstance(dump_passes, str) else set(dump_passes)
         names = {step.name for step in self._pipeline(is_live=False)}
         for unknown in self.dump_passes - names:
             raise UsageError(

@@ -7,6 +7,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfx_passes.errors import printable
+
 FORMAT_VERSION = 1
 _SHOWN_DECLINES = 5
 
@@ -20,7 +22,7 @@ class Declined:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.node!r} in {self.function!r}: {self.reason}"
+        return f"{self.node!r} in {self.function!r}: {printable(self.reason)}"
 
 
 @dataclass
@@ -72,4 +74,5 @@ class Report:
                 lines.append(f"    declined {hidden} more; the JSON report has them all")
             lines += [f"    note: {note}" for note in entry.notes]
         lines.append(f"{self.nodes_before} nodes before, {self.nodes_after} after")
-        return "\n".join(lines + [f"check: {check}" for check in self.checks])
+        lines += [f"check: {check}" for check in self.checks]
+        return "\n".join(map(printable, lines))

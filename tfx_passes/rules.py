@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfx_passes._tf_private import eager_mode
-from tfx_passes.ir import Builder, Cloner, Function, Tensor, Value, ancestors
+from tfx_passes.ir import Builder, Cloner, Function, Node, Tensor, Value, ancestors
+from tfx_passes.ir.attrs import exact
 from tfx_passes.ir.clone import deep_clone
 from tfx_passes.ir.load import load_graph
 
@@ -43,6 +44,9 @@ def splice(builder: Builder, rule: Callable[..., Any], *args: Any) -> Any:
     ``args`` may nest values in lists, tuples and named tuples; the rule gets tensors for them,
     and constants for small integer constants. Anything else is passed as it is and must be
     hashable. Traces are cached, so the rule must depend on its arguments alone.
+
+    Only what the results need is added. To keep an effect, such as an assertion, make a result
+    wait for it or return its op, which comes back as a node.
     """
     operands: list[Value] = []
     trace = _trace(rule, _describe(args, operands))
@@ -55,6 +59,8 @@ def splice(builder: Builder, rule: Callable[..., Any], *args: Any) -> Any:
         node.add_controls(builder.controls)
 
     def result(item: Any) -> Any:
+        if isinstance(item, Node):
+            return cloner.node(item)
         if not isinstance(item, Value):
             return item
         value = cloner.value(item)
@@ -67,7 +73,7 @@ def _describe(arg: Any, operands: list[Value]) -> Hashable:
     if isinstance(arg, list | tuple):
         return _Nest(type(arg), tuple(_describe(item, operands) for item in arg))
     if not isinstance(arg, Value):
-        return type(arg), arg  # 1, 1.0 and True are equal, but trace differently.
+        return type(arg), arg, exact(arg)  # 1, 1.0 and True are equal, but trace differently.
     operands.append(arg)
     constant = arg.constant() if arg.dtype.is_integer else None
     return _Operand(
@@ -104,11 +110,14 @@ def _trace(rule: Callable[..., Any], description: Hashable) -> _Trace:
     by_name = {node.name: node for node in graph.nodes}
 
     def value_of(item: Any) -> Any:
+        if isinstance(item, tf.Operation):
+            return by_name[item.name]
         return by_name[item.op.name].outputs[item.value_index] if tf.is_tensor(item) else item
 
     params = [value_of(tensor) for tensor in stand_ins]
     results = tf.nest.map_structure(value_of, results)
-    used = ancestors(item.node for item in tf.nest.flatten(results) if isinstance(item, Value))
+    returned = [item for item in tf.nest.flatten(results) if isinstance(item, Value | Node)]
+    used = ancestors(item.node if isinstance(item, Value) else item for item in returned)
     used -= {param.node for param in params}
     graph.nodes = {node: None for node in graph.nodes if node in used}
     return _Trace(graph, params, results)

@@ -59,6 +59,7 @@ def check(
     original = (fn if is_traced else tf.function(fn)).get_concrete_function(*specs)  # type: ignore[attr-defined]
     traced = TracedFunction(original)
     manager = PassManager(passes, target, capacity, verify_each=True)
+    state = _captured_variables(original, traced.module)
     before = format_module(traced.module)
     report = manager.run(traced.module)
     after = format_module(traced.module)
@@ -70,8 +71,8 @@ def check(
     arguments = [
         [tf.convert_to_tensor(a, s.dtype) for a, s in zip(c, specs, strict=True)] for c in calls
     ]
-    expected = _observe(original, arguments, original.variables, gradients)
-    actual = _observe(rewritten, arguments, original.variables, gradients)
+    expected = _observe(original, arguments, original.variables, state, gradients)
+    actual = _observe(rewritten, arguments, original.variables, state, gradients)
     for (what, want), (_, got) in zip(expected, actual, strict=True):
         _assert_same(what, got, want, rtol, atol)
     return Outcome(report, traced.module, rewritten, before, after)
@@ -99,14 +100,34 @@ def assert_declines(
     return outcome
 
 
+def _captured_variables(concrete: Any, module: Module) -> dict[str, tuple[tf.Tensor, tf.DType]]:
+    """Handles and dtypes by name. ``concrete.variables`` lacks those that only raw ops touch."""
+    names = {variable.handle: variable.name for variable in module.variables}
+    captures = zip(reversed(concrete.captured_inputs), reversed(module.graph.params), strict=False)
+    return {
+        f"variable {number} ({names.get(param, param.node.name)})": (handle, dtype)
+        for number, (handle, param) in enumerate(captures)
+        if param.dtype == tf.resource and len(param.handle_data) == 1
+        for dtype, _ in param.handle_data
+    }
+
+
 def _observe(
     function: Callable[..., Any],
     calls: list[list[tf.Tensor]],
     variables: Sequence[tf.Variable],
+    state: dict[str, tuple[tf.Tensor, tf.DType]],
     gradients: bool,
 ) -> list[tuple[str, Any]]:
     """All that the calls give and leave behind. The variables are then put back."""
-    initial = [variable.read_value() for variable in variables]
+
+    def read() -> dict[str, tf.Tensor]:
+        return {
+            name: tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+            for name, (handle, dtype) in state.items()
+        }
+
+    initial = read()
     seen: list[tuple[str, Any]] = []
     for number, args in enumerate(calls):
         sources = [source for source in (*args, *variables) if source.dtype.is_floating]
@@ -116,12 +137,12 @@ def _observe(
             # Not a plain sum, which would hide gradients that arrive in the wrong place.
             losses = [tf.reduce_sum(tf.sin(r)) for r in results if r.dtype.is_floating]
         seen += [(f"result {i} of call {number}", result) for i, result in enumerate(results)]
-        seen += [(f"{v.name} after call {number}", v.read_value()) for v in variables]
+        seen += [(f"{name} after call {number}", value) for name, value in read().items()]
         if gradients:
             slopes = tape.gradient(losses, sources, unconnected_gradients="zero")
             seen += [(f"gradient {i} of call {number}", slope) for i, slope in enumerate(slopes)]
-    for variable, value in zip(variables, initial, strict=True):
-        variable.assign(value)
+    for name, (handle, _) in state.items():
+        tf.raw_ops.AssignVariableOp(resource=handle, value=initial[name])
     return seen
 
 

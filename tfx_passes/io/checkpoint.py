@@ -15,7 +15,17 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from tfx_passes.analysis.effects import is_handle, resource_root
 from tfx_passes.errors import ModelError, first_line
 from tfx_passes.io.graph_def import NamedGraph
-from tfx_passes.ir import Call, Node, StoredTable, Tensor, Value, Variable, ancestors, regions_in
+from tfx_passes.ir import (
+    Call,
+    Node,
+    StoredTable,
+    Tensor,
+    Value,
+    Variable,
+    ancestors,
+    format_type,
+    regions_in,
+)
 
 CHECKPOINT_PREFIX = Path("variables", "variables")
 _OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -34,6 +44,9 @@ class Checkpoint:
             self._shapes = self._reader.get_variable_to_shape_map()
         except _READ_ERRORS as error:
             raise self._damaged(first_line(error)) from None
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._dtypes
 
     def _damaged(self, cause: str) -> ModelError:
         return ModelError(
@@ -58,6 +71,16 @@ class Checkpoint:
             index.append(slice(start, start + length))
         shape = tuple(piece.stop - piece.start for piece in index) or shape
         return Tensor(self._dtypes[key], shape, functools.partial(self._read, key, tuple(index)))
+
+    def check_fit(self, variable: Variable) -> None:
+        """Raise unless the stored value is one that the graph's variable can hold."""
+        attrs, value = variable.handle.node.attrs, variable.value
+        if variable.handle.node.op == "VarHandleOp" and not (
+            attrs["dtype"] == value.dtype and attrs["shape"].is_compatible_with(value.shape)
+        ):
+            stored = format_type(value.dtype, tf.TensorShape(value.shape))
+            declared = format_type(attrs["dtype"], attrs["shape"])
+            raise self._damaged(f"it has {stored} for {variable.name!r}, which is {declared}")
 
     def objects(self) -> Any:
         """The checkpoint's objects, numbered like those of the SavedModel."""
@@ -85,6 +108,8 @@ def attach_state(named: NamedGraph, meta_graph: Any, checkpoint: Checkpoint) -> 
         trainable = _trainable_names(meta_graph)
         for node in (node for node in module.graph.nodes if node in restoring):
             _attach_from_saver(named, node, trainable, checkpoint)
+    for variable in module.variables:
+        checkpoint.check_fit(variable)
     known = {state.handle for state in (*module.variables, *module.tables)}
     restored = {resource_root(v) for node in restoring for v in node.inputs if is_handle(v)}
     module.foreign_state += sorted(restored - known, key=lambda handle: handle.name)
@@ -106,8 +131,9 @@ def _attach_from_objects(named: NamedGraph, saved: Any, checkpoint: Checkpoint) 
         if description.HasField("variable") and len(keys) == 1:
             name, trainable = description.variable.name, description.variable.trainable
             module.variables.append(Variable(name, handle, checkpoint.tensor(keys[0]), trainable))
-        elif [key.rpartition("-")[2] for key in keys] == ["keys", "values"]:
-            module.tables.append(StoredTable(handle, *map(checkpoint.tensor, keys)))
+        elif len(keys) == 1 and f"{keys[0]}-keys" in checkpoint:
+            entries = (checkpoint.tensor(f"{keys[0]}-{part}") for part in ("keys", "values"))
+            module.tables.append(StoredTable(handle, *entries))
         elif keys or description.HasField("variable"):
             module.foreign_state.append(handle)
 

@@ -18,7 +18,9 @@ from tfx_passes._tf_private import (
     load_function_def_library,
 )
 from tfx_passes.io.custom_gradients import CustomGradients
+from tfx_passes.io.handle_data import restore_handle_data
 from tfx_passes.ir import Module, Signature, Tensor, Variable
+from tfx_passes.ir.clone import separate_control_flow
 from tfx_passes.ir.load import load_library
 from tfx_passes.ir.save import save_library
 
@@ -68,12 +70,15 @@ class TracedFunction:
     def build(self) -> Callable[..., Any]:
         """The module as it is now, to be called with the flat arguments of the original."""
         concrete, library = self._concrete, FunctionDefLibrary()
+        separate_control_flow([self.module.graph])
         self._gradients.mark_copies(self.module)
         name = save_library(self.module.graph, library, self._alternatives)
         with tf.init_scope(), _without_gradient_warnings():
             loaded = load_function_def_library(
                 library, self._flat_interface(name), load_shared_name_suffix=""
             )
+            for callee_first in loaded.values():
+                restore_handle_data(callee_first.graph)
         function = loaded[name]
         function.graph.variables = concrete.variables  # For tapes to watch.
         function.graph.original = concrete  # It keeps Python callbacks and constants alive.

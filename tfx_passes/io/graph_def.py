@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
 from tensorflow.core.framework.graph_pb2 import GraphDef
@@ -10,6 +11,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tfx_passes.analysis.op_facts import FEEDS
 from tfx_passes.errors import ModelError, UsageError, suggestion
 from tfx_passes.ir import Module, Node, Signature, Value
+from tfx_passes.ir.clone import separate_control_flow
 from tfx_passes.ir.load import load_graph
 from tfx_passes.ir.save import save_graph
 
@@ -79,7 +81,10 @@ def read_graph_def(graph_def: GraphDef, outputs: Iterable[str]) -> Module:
         if node.op in FEEDS:
             node.pinned = True
             signature.inputs[node.name] = node.output
-    names = [outputs] if isinstance(outputs, str) else list(outputs)
+    is_many = isinstance(outputs, Iterable) and not isinstance(outputs, str)
+    names: list[Any] = list(outputs) if is_many else [outputs]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"outputs must be node or tensor names, not {outputs!r}")
     if not names:
         raise UsageError("no outputs were given; name the nodes or tensors to keep")
     for name in names:
@@ -96,5 +101,6 @@ def write_graph_def(module: Module, original: GraphDef) -> GraphDef:
     result = GraphDef()
     if original.HasField("versions"):
         result.versions.CopyFrom(original.versions)
+    separate_control_flow(module.roots())
     save_graph(module, result)
     return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,8 @@ from tfx_passes.errors import InvalidGraphError, ModelError, RefusedError, Usage
 from tfx_passes.io.checkpoint import Checkpoint, attach_state
 from tfx_passes.io.graph_def import NamedGraph
 from tfx_passes.io.saver import Saver
-from tfx_passes.ir import Module, Node, Signature
+from tfx_passes.ir import Module, Node, Signature, regions_in
+from tfx_passes.ir.clone import separate_control_flow
 from tfx_passes.ir.regions import STATEFUL_VARIANT
 from tfx_passes.ir.save import save_graph
 
@@ -28,9 +30,10 @@ INITIAL_STATE_FILE = Path("assets.extra", "initial_state.npz")
 _GRAPH_FILE = "saved_model.pb"
 _FINGERPRINT_FILE = "fingerprint.pb"
 _INIT_SIGNATURE = "__saved_model_init_op"
+_MAIN_OP = "saved_model_main_op"
 # What loaders run or feed before the first call.
 _SETUP_COLLECTIONS = (
-    "saved_model_main_op", "legacy_init_op", "table_initializer", "local_variables",
+    _MAIN_OP, "legacy_init_op", "table_initializer", "local_variables",
     "saved_model_assets", "asset_filepaths",
 )  # fmt: skip
 # These describe TF1 control flow; they hold for as long as it is there, untouched.
@@ -55,6 +58,7 @@ def read_saved_model(path: str | os.PathLike[str]) -> SavedModel:
     try:
         named = NamedGraph(meta_graph.graph_def)
         _attach_interface(named, meta_graph)
+        _check_assets(folder, meta_graph)
         checkpoint = None
         if meta_graph.saver_def.restore_op_name:
             checkpoint = Checkpoint(folder)
@@ -92,7 +96,7 @@ def _serving_meta_graph(proto: Any, folder: Path) -> Any:
     if len(graphs) > 1 and not serving:
         tags = "; ".join(",".join(graph.meta_info_def.tags) for graph in graphs)
         raise ModelError(
-            f"{str(folder)!r} has several MetaGraphs ({tags}) and none is tagged just 'serve'; "
+            f"{str(folder)!r} has several MetaGraphs ({tags!r}) and none is tagged just 'serve'; "
             "export the one to transform on its own"
         )
     return (serving or graphs)[0]
@@ -123,10 +127,24 @@ def _collected_names(key: str, collection: Any) -> Iterator[str]:
     kind = get_collection_proto_type(key)
     for entry in collection.bytes_list.value if kind else ():
         yield from _strings(kind.FromString(entry))
+    yield from (asset.tensor_info.name for asset in _collected_assets(collection))
+
+
+def _collected_assets(collection: Any) -> Iterator[Any]:
     for entry in collection.any_list.value:
         asset = meta_graph_pb2.AssetFileDef()
         if entry.Unpack(asset):
-            yield asset.tensor_info.name
+            yield asset
+
+
+def _check_assets(folder: Path, meta_graph: Any) -> None:
+    collected = (a for c in meta_graph.collection_def.values() for a in _collected_assets(c))
+    for asset in (*meta_graph.asset_file_def, *collected):
+        if not os.path.exists(folder / "assets" / asset.filename):
+            raise ModelError(
+                f"the asset {asset.filename!r} is missing from {str(folder / 'assets')!r}; "
+                "copy or export the model again"
+            )
 
 
 def _attach_interface(named: NamedGraph, meta_graph: Any) -> None:
@@ -162,6 +180,7 @@ def _attach_interface(named: NamedGraph, meta_graph: Any) -> None:
     module.setup = list(dict.fromkeys(node for node in found if node))
     if meta_graph.HasField("object_graph_def"):
         _attach_objects(named, meta_graph.object_graph_def)
+        _attach_calls_without_outputs(named, meta_graph.object_graph_def)
 
 
 def _attach_objects(named: NamedGraph, objects: Any) -> None:
@@ -184,6 +203,20 @@ def _attach_objects(named: NamedGraph, objects: Any) -> None:
                 node.pinned |= node.name == capture.name.partition(":")[0]
 
 
+def _attach_calls_without_outputs(named: NamedGraph, objects: Any) -> None:
+    """Only the objects say which call belongs to a signature that names no output."""
+    maps = [c for root in objects.nodes[:1] for c in root.children if c.local_name == "signatures"]
+    for child in (child for entry in maps for child in objects.nodes[entry.node_id].children):
+        signature = named.module.signatures.get(child.local_name)
+        if signature is None or signature.outputs:
+            continue
+        name = objects.nodes[child.node_id].bare_concrete_function.concrete_function_name
+        for call in regions_in(named.module.graph):
+            is_fed = all(value in call.operands for value in signature.inputs.values())
+            if is_fed and call.functions == [named.library.get(name)]:
+                signature.call = call.node
+
+
 def write_saved_model(model: SavedModel, folder: Path) -> None:
     """Write into the empty ``folder``. This uses ``model`` up."""
     module, meta_graph = model.module, model.meta_graph
@@ -191,11 +224,10 @@ def write_saved_model(model: SavedModel, folder: Path) -> None:
     if module.signatures_only:
         _drop_all_but_signatures(model)
         saver = Saver(module) if module.variables or module.tables else None
-    elif model.checkpoint:
-        model.checkpoint.verify()
-    if not has_v1_control_flow(module.graph):
-        for key in _CONTEXT_COLLECTIONS:
-            meta_graph.collection_def.pop(key, None)
+    else:
+        separate_control_flow(module.roots())
+        if model.checkpoint:
+            model.checkpoint.verify()
 
     # The IR still reads the old nodes, which outlive their removal from the message.
     versions = meta_graph.graph_def.versions
@@ -204,6 +236,7 @@ def write_saved_model(model: SavedModel, folder: Path) -> None:
     names = save_graph(
         module, meta_graph.graph_def, meta_graph.meta_info_def.stripped_default_attrs
     )
+    _drop_stale_contexts(module, meta_graph, names)
     _extend_signatures(module, meta_graph, names)
     _describe_ops(module, meta_graph.meta_info_def)
     _copy_files(model, folder)
@@ -232,8 +265,23 @@ def _drop_all_but_signatures(model: SavedModel) -> None:
     meta_graph.ClearField("saver_def")
     for key in set(meta_graph.collection_def) - {*_SETUP_COLLECTIONS, *_CONTEXT_COLLECTIONS}:
         del meta_graph.collection_def[key]
-    for name in set(meta_graph.signature_def) - {*model.module.signatures, _INIT_SIGNATURE}:
+    # Without objects, tf.saved_model.load would offer the initialiser as a signature.
+    if _INIT_SIGNATURE in meta_graph.signature_def:
+        outputs = meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()
+        meta_graph.collection_def[_MAIN_OP].node_list.value[:] = [info.name for info in outputs]
+    for name in set(meta_graph.signature_def) - set(model.module.signatures):
         del meta_graph.signature_def[name]
+
+
+def _drop_stale_contexts(module: Module, meta_graph: Any, names: dict[Node, str]) -> None:
+    """Loaders fail on a context that names a missing tensor; only new gradients need contexts."""
+    collections = meta_graph.collection_def
+    keys = [key for key in _CONTEXT_COLLECTIONS if key in collections]
+    tensors = [name for key in keys for name in _collected_names(key, collections[key])]
+    needed = {name.partition(":")[0] for name in tensors if ":" in name}
+    if keys and not (has_v1_control_flow(module.graph) and needed <= set(names.values())):
+        for key in keys:
+            del collections[key]
 
 
 def _extend_signatures(module: Module, meta_graph: Any, names: dict[Node, str]) -> None:
@@ -256,8 +304,14 @@ def _extend_signatures(module: Module, meta_graph: Any, names: dict[Node, str]) 
 def _write_initial_state(module: Module, folder: Path) -> None:
     if module.initial_state:
         (folder / INITIAL_STATE_FILE).parent.mkdir(exist_ok=True)
-        arrays = {name: tensor.numpy() for name, tensor in module.initial_state.items()}
-        np.savez(folder / INITIAL_STATE_FILE, **arrays)
+        # np.savez takes the names as keywords, some of which are its own.
+        with zipfile.ZipFile(folder / INITIAL_STATE_FILE, "w") as archive:
+            for name, tensor in module.initial_state.items():
+                array = (
+                    tensor.numpy().astype(bytes) if tensor.dtype == tf.string else tensor.numpy()
+                )
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.save(file, array)
 
 
 def _describe_ops(module: Module, info: Any) -> None:
@@ -276,10 +330,17 @@ def _copy_files(model: SavedModel, folder: Path) -> None:
         outdated |= {"variables", "keras_metadata.pb", "debug"}
     (folder / "variables").mkdir()
     # File by file, so that a read-only input does not make a read-only output.
-    for parent, subfolders, files in os.walk(model.path, followlinks=True):
+    for parent, subfolders, files in os.walk(model.path, onerror=_unreadable, followlinks=True):
         relative = Path(parent).relative_to(model.path)
         skipped = set() if relative.parts else outdated
         subfolders[:] = [name for name in subfolders if name not in skipped]
         (folder / relative).mkdir(exist_ok=True)
         for name in set(files) - skipped:
-            shutil.copyfile(Path(parent, name), folder / relative / name)
+            source = Path(parent, name)
+            if not (source.is_file() and os.access(source, os.R_OK)):
+                raise ModelError(f"cannot read {str(source)!r}; repair or remove it")
+            shutil.copyfile(source, folder / relative / name)
+
+
+def _unreadable(error: OSError) -> None:
+    raise ModelError(f"cannot read {error.filename!r}: {error.strerror}")

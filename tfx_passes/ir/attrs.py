@@ -7,7 +7,7 @@ int, float, bool and bytes stand for themselves; a type is a ``tf.DType``, a sha
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,6 +123,13 @@ def encode(value: Any, proto: AttrValue, names: Mapping[Any, str]) -> None:
         _fill(getattr(proto, field), value, names)
     else:
         setattr(proto, field, _scalar(value))
+
+
+def exact(value: Any) -> Hashable:
+    """A key that is equal only for attributes that act alike; 0.0 and -0.0 are equal floats."""
+    if isinstance(value, tuple | list):
+        return tuple(map(exact, value))
+    return repr(value) if isinstance(value, float | complex) else value
 
 
 @functools.cache

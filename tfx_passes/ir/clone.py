@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from tfx_passes.ir.core import Function, Node, Value
+from tfx_passes.ir.regions import Branch, Loop, region_of
 
 
 class Cloner:
@@ -67,3 +68,28 @@ def deep_clone(function: Function) -> Function:
     for node in copy.nodes:
         node.map_callees(deep_clone)
     return copy
+
+
+def separate_control_flow(roots: Iterable[Function]) -> None:
+    """Give each loop and branch under ``roots`` functions that no other one uses.
+
+    TensorFlow's gradients extend these functions under a name made from theirs, so two users
+    of one function clash.
+    """
+    pending = list(roots)
+    visited, claimed = set(pending), set()
+
+    def own(function: Function) -> Function:
+        if function in claimed and not function.sealed:
+            function = clone_function(function)
+        claimed.add(function)
+        return function
+
+    while pending:
+        for node in [node for node in pending.pop().nodes if node.proto is None]:
+            if isinstance(region_of(node), Loop | Branch):
+                node.map_callees(own)
+            for callee in node.callees():
+                if callee not in visited:
+                    visited.add(callee)
+                    pending.append(callee)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef, FunctionDefLibrary
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
-from tfx_passes.errors import ModelError
+from tfx_passes.errors import InvalidGraphError, ModelError
 from tfx_passes.ir import attrs as attr_codec
 from tfx_passes.ir.attrs import UNKNOWN_SHAPE, decode, decode_shape
 from tfx_passes.ir.core import DIRECT_CALL, Function, Node, Spec, Value
@@ -138,6 +138,10 @@ class _Loader:
                 ) from None
         for node, names in loaded:
             self._connect(node, names)
+        try:
+            self.function.sorted_nodes()
+        except InvalidGraphError as error:
+            raise ModelError(f"{error}; export the model again") from None
 
     def _describe(self, name: str) -> str:
         return f"node {name!r}" + (f" in {self.function.name!r}" if self.in_function else "")

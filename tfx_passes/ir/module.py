@@ -16,6 +16,7 @@ class Signature:
 
     inputs: dict[str, Value] = field(default_factory=dict)
     outputs: dict[str, int] = field(default_factory=dict)
+    call: Node | None = None  # What runs a TF2 signature that has no outputs.
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfx_passes.errors import printable
 from tfx_passes.ir import attrs as attr_codec
 from tfx_passes.ir.core import Function, Node, Value
 from tfx_passes.ir.module import Module
@@ -49,7 +50,8 @@ def format_function(function: Function, function_names: dict[Function, str] | No
         if node.outputs:
             line += " : " + ", ".join(format_type(*value.spec) for value in node.outputs)
         lines.append(line + (f" on {node.device}" if node.device else ""))
-    return "\n".join([*lines, f"  return {edges(function.exit)}".rstrip(), "}"])
+    lines += [f"  return {edges(function.exit)}".rstrip(), "}"]
+    return "\n".join(map(printable, lines))
 
 
 def _attrs(node: Node, function_names: dict[Function, str]) -> str:

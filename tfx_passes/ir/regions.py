@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tfx_passes.ir.core import DIRECT_CALL, Function, Node, Value
 
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall", DIRECT_CALL})
 STATEFUL_VARIANT = {
     "PartitionedCall": "StatefulPartitionedCall",
     "StatelessIf": "If",
@@ -171,7 +172,7 @@ class Loop(Region):
 
 
 _VIEWS: dict[str, type[Region]] = {
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", DIRECT_CALL), Call),
+    **dict.fromkeys(CALL_OPS, Call),
     **dict.fromkeys(("If", "StatelessIf", "Case", "StatelessCase"), Branch),
     **dict.fromkeys(("While", "StatelessWhile"), Loop),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -18,7 +18,7 @@ from tfx_passes.ir.load import paused_gc
 from tfx_passes.ir.module import Module, callees_first
 from tfx_passes.ir.names import Namer
 from tfx_passes.ir.op_defs import op_def
-from tfx_passes.ir.regions import STATEFUL_VARIANT, Branch, Loop, Region, region_of
+from tfx_passes.ir.regions import CALL_OPS, STATEFUL_VARIANT, Branch, Loop, Region, region_of
 
 PROTO_LIMIT = 2**31 - 1
 
@@ -92,6 +92,7 @@ class _LibrarySaver:
         self.names |= {f: namer.claim(f.name) for f in functions if f not in self.names}
         self.result_names: dict[Function, list[str]] = {}
         self.stateful: set[Function] = set()
+        self.node_names: dict[Function, Collection[str]] = {}
 
     def save(self, library: FunctionDefLibrary) -> None:
         for function in self.functions:
@@ -116,6 +117,8 @@ class _LibrarySaver:
             for key, value in attrs.items():
                 encode(value, fdef.arg_attr[index].attr[key], self.names)
         names |= {node: namer.claim(node.name) for node in function.nodes if not node.pinned}
+        self.avoid_inlined_names(names, namer, fixed=())
+        self.node_names[function] = names.values()
 
         writer = _NodeWriter(self, names, function.params, in_function=True)
         writer.write(function.nodes, fdef.node_def)
@@ -127,6 +130,30 @@ class _LibrarySaver:
         if writer.saw_state:
             self.stateful.add(function)
         signature.is_stateful = writer.saw_state or function.declared_stateful
+
+    def avoid_inlined_names(
+        self, names: dict[Node, str], namer: Namer, fixed: Collection[Node]
+    ) -> None:
+        """Rename ``call/x`` beside a call whose function has an ``x``.
+
+        Grappler inlines under just such names, and aborts the process if one is taken.
+        """
+        calls = [node for node in names if node.op in CALL_OPS]
+        scopes = {
+            callee: {"Identity", *(name.partition("/")[0] for name in self.node_names[callee])}
+            for callee in {call.attrs["f"] for call in calls}
+        }
+        while calls:
+            taken = {names[call]: scopes[call.attrs["f"]] for call in calls}
+            clashing = [
+                node
+                for node, name in names.items()
+                if "/" in name and _clashes(name, taken) and not (node.pinned or node in fixed)
+            ]
+            for node in clashing:
+                names[node] = namer.claim(names[node].replace("/", "_"))
+            if not clashing:
+                return
 
     def _save_results(
         self, function: Function, fdef: FunctionDef, writer: _NodeWriter, node_namer: Namer
@@ -148,6 +175,15 @@ class _LibrarySaver:
                 reference = f"{alias}:output:0"
             seen.add(value)
             fdef.ret[name] = reference
+
+
+def _clashes(name: str, taken: Mapping[str, set[str]]) -> bool:
+    prefix, *parts = name.split("/")
+    for part in parts:
+        if part in taken.get(prefix, ()):
+            return True
+        prefix = f"{prefix}/{part}"
+    return False
 
 
 def _declare(arg: Any, name: str, value: Value) -> None:
@@ -182,7 +218,9 @@ def _save_top_level(
             names[node] = names.get(node) or namer.claim(name)
         else:
             aliases[namer.claim(name)] = values
-    names |= {node: namer.claim(node.name) for node in graph.nodes if node not in names}
+    fixed = set(names)
+    names |= {node: namer.claim(node.name) for node in graph.nodes if node not in fixed}
+    library.avoid_inlined_names(names, namer, fixed)
 
     writer = _NodeWriter(library, names, [], in_function=False)
     writer.write(graph.nodes, graph_def.node)

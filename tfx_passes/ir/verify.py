@@ -25,6 +25,10 @@ def verify(module: Module) -> None:
     for value in (*known, *(variable.handle for variable in module.variables)):
         if value.node not in graph.nodes and value not in graph.params:
             raise InvalidGraphError(f"the input or variable {value.node.name!r} was removed")
+    for signature in module.signatures.values():
+        for name, slot in signature.outputs.items():
+            if slot >= len(graph.results):
+                raise InvalidGraphError(f"the output {name!r} was removed")
 
 
 def verify_function(function: Function) -> None:
@@ -46,6 +50,8 @@ def _problems(node: Node, members: set[Node]) -> Iterator[str]:
     for before in node.controls:
         if before not in members:
             yield f"it waits for {before.name!r}, which is not in the function"
+        if node not in before.control_users:
+            yield f"it is not among those that wait for {before.name!r}"
     for value in node.outputs:
         if not members.issuperset(value.users):
             yield f"{value.name!r} is used outside the function"
