@@ -9,6 +9,7 @@ from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.op_facts import FEEDS
 from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Module, Node
+from tfx_passes.ir.attrs import exact
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class CommonSubexpressions(Pass):
 
         a = tanh(x); b = tanh(x); a * b    ->    a = tanh(x); a * a
 
-    Reads of variables and random draws are never merged.
+    Reads of variables, random draws, fed tensors and custom gradients are never merged.
     """
 
     name = "cse"
@@ -27,9 +28,7 @@ class CommonSubexpressions(Pass):
         for function in structured_functions(module, context):
             first: dict[Hashable, Node] = {}
             for node in function.sorted_nodes():
-                # A result's own Identity would only be put back on export.
-                is_result = node.op == "Identity" and function.exit in node.output.users
-                if is_result or node.pinned or node.op in FEEDS or not effects.of(node).is_pure:
+                if _stands_alone(node) or not effects.of(node).is_pure:
                     continue
                 twin = first.setdefault(_computation(node), node)
                 if twin is not node:
@@ -37,9 +36,14 @@ class CommonSubexpressions(Pass):
                     context.changed("nodes merged")
 
 
+def _stands_alone(node: Node) -> bool:
+    # A result's own Identity would only be put back on export.
+    is_result = node.op == "Identity" and node.function.exit in node.output.users
+    return is_result or node.pinned or node.op in FEEDS or node.overrides_gradient
+
+
 def _computation(node: Node) -> Hashable:
-    # By repr, since 0.0 and -0.0 are equal floats.
-    attrs = frozenset((k, repr(v) if isinstance(v, float) else v) for k, v in node.attrs.items())
+    attrs = frozenset((key, exact(value)) for key, value in node.attrs.items())
     # A declared shape may hold only where its own node's result is used.
     shapes = tuple(value.shape for value in node.outputs)
     return node.op, node.device, tuple(node.inputs), frozenset(node.controls), attrs, shapes

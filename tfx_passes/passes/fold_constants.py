@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ from tfx_passes.ir.kernels import Operand, evaluate, infer_shapes, public_attrs
 from tfx_passes.passes.inline import inline_function
 
 _NOT_FOLDED = op_facts.FEEDS | {"Const", "Identity", "IdentityN", "NoOp"}
+# Pure, but XLA's kernels draw other numbers than the CPU's, or the op is a message to XLA.
+_COMPILER_DEPENDENT = re.compile(r"Stateless\w+|Xla\w+")
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,8 @@ class FoldConstants(Pass):
         shape(x)[1], with x: [?, 4]      ->    4
         if true: f(x) else: g(x)         ->    f(x)
 
-    Ops with effects are never run, and neither are those with a custom gradient. A result may
-    take as much room as its operands do, or `max-bytes` if that is more.
+    Ops with effects are never run, and neither are random ops or those with a custom gradient.
+    A result may take as much room as its operands do, or `max-bytes` if that is more.
     """
 
     name = "fold-constants"
@@ -56,7 +59,7 @@ class FoldConstants(Pass):
                     tensors = [tensor for tensor in known if tensor is not None]
                     if len(tensors) < len(known):
                         tensors = self._evaluate(node, context)
-                        found_more |= any(t.is_small and t.dtype.is_integer for t in tensors)
+                        found_more |= any(map(_tells_shapes, tensors, node.outputs))
                     if tensors:
                         _replace(node, tensors)
                         context.changed("nodes folded")
@@ -67,6 +70,7 @@ class FoldConstants(Pass):
         if (
             len(operands) < len(node.inputs)
             or node.callees()
+            or _COMPILER_DEPENDENT.fullmatch(node.op)
             or op_facts.QUANTIZATION_MARKS.fullmatch(node.op)
             or any(v.dtype in (tf.variant, tf.resource) for v in (*node.inputs, *node.outputs))
         ):
@@ -83,6 +87,12 @@ class FoldConstants(Pass):
         if results is None:
             context.declined(node, "its kernel fails on these constants, so it is left to run time")
         return results or []
+
+
+def _tells_shapes(tensor: Tensor, value: Value) -> bool:
+    """Whether shape inference could learn something from ``value`` being ``tensor``."""
+    is_read = tensor.is_small and (tensor.dtype.is_integer or tensor.shape == ())
+    return is_read or not value.shape.is_fully_defined()
 
 
 def _result_bytes(node: Node, operands: list[Tensor]) -> int | None:

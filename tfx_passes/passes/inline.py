@@ -49,6 +49,8 @@ class Inline(Pass):
         node, callee = call.node, call.callee
         if node.pinned:
             return "the model refers to this call by name"
+        if node.overrides_gradient:
+            return "the call has a gradient of its own"
         if callee.sealed:
             return f"a saved gradient or a fused implementation depends on {callee.name!r}"
         if has_v1_control_flow(callee):
