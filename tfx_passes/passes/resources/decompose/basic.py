@@ -23,6 +23,8 @@ def assign_sub(var: tf.Tensor, value: tf.Tensor) -> Tensors:
 
 
 def gather(var: tf.Tensor, indices: tf.Tensor, *, batch_dims: int = 0) -> Tensors:
+    if batch_dims < 0:
+        raise ValueError("batch_dims is negative")
     return var, tf.raw_ops.GatherV2(
         params=var, indices=indices, axis=batch_dims, batch_dims=batch_dims
     )
@@ -32,7 +34,7 @@ def gather_nd(var: tf.Tensor, indices: tf.Tensor) -> Tensors:
     return var, tf.raw_ops.GatherNd(params=var, indices=indices)
 
 
-def variable_shape(var: tf.Tensor, *, out_type: tf.DType = tf.int32) -> Tensors:
+def shape(var: tf.Tensor, *, out_type: tf.DType = tf.int32) -> Tensors:
     return var, tf.raw_ops.Shape(input=var, out_type=out_type)
 
 
@@ -43,12 +45,6 @@ def count_up_to(var: tf.Tensor, *, limit: int = 0) -> Tensors:
         step = tf.cast(below, var.dtype)  # Where assertions are ignored, it still stops counting.
     # Not `var` itself: what is read from a TF1 variable shares its buffer, and would change too.
     return var + step, (var + step) - step
-
-
-def _unless_counted_from_the_front(node: Node) -> str | None:
-    if node.attrs["batch_dims"] < 0:
-        return "its batch_dims is negative, which TensorFlow's own kernel rejects"
-    return None
 
 
 def _unless_dtype_is_known(node: Node) -> str | None:
@@ -62,7 +58,7 @@ FORMULAS = {
     "AssignSubVariableOp": Formula(assign_sub, unless_numeric),
     "CountUpTo": Formula(count_up_to),
     "ResourceCountUpTo": Formula(count_up_to),
-    "ResourceGather": Formula(gather, _unless_counted_from_the_front),
+    "ResourceGather": Formula(gather),
     "ResourceGatherNd": Formula(gather_nd),
-    "VariableShape": Formula(variable_shape, _unless_dtype_is_known),
+    "VariableShape": Formula(shape, _unless_dtype_is_known),
 }

@@ -8,7 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfx_passes.ir import Node
+from tfx_passes.analysis.effects import resource_root
+from tfx_passes.ir import Node, Value
+from tfx_passes.ir.attrs import UNKNOWN_SHAPE
 
 Tensors = tuple[tf.Tensor, ...]
 
@@ -41,7 +43,7 @@ def variable_dtype(node: Node) -> tf.DType | None:
         return handle.dtype.base_dtype
     if node.op.startswith("Rng"):
         return tf.int64
-    held = [dtype for dtype, _ in handle.handle_data or handle.source().handle_data]
+    held = _held(handle)
     return node.attrs.get("dtype", node.attrs.get("T", held[0] if held else None))
 
 
@@ -49,4 +51,22 @@ def unless_numeric(node: Node) -> str | None:
     dtype = variable_dtype(node)
     if dtype is not None and (dtype.is_integer or dtype.is_floating or dtype.is_complex):
         return None
-    return f"no op on tensors does its arithmetic for {dtype.name if dtype else 'this dtype'}"
+    return f"no op on tensors does the same for {dtype.name if dtype else 'this dtype'}"
+
+
+def unless_movable(node: Node) -> str | None:
+    return None if variable_dtype(node) in (tf.bool, tf.string) else unless_numeric(node)
+
+
+def variable_shape(handle: Value) -> tf.TensorShape:
+    if handle.is_ref:
+        return handle.shape
+    held = _held(handle)
+    return held[1] if held else UNKNOWN_SHAPE
+
+
+def _held(handle: Value) -> tuple[tf.DType, tf.TensorShape] | None:
+    root = resource_root(handle)
+    if root.node.op == "VarHandleOp":
+        return root.node.attrs["dtype"], root.node.attrs["shape"]
+    return next(iter(handle.handle_data or root.handle_data), None)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfx_passes.passes.resources.decompose.formula import Tensors
+from tfx_passes.passes.resources.decompose.sizes import count
 
 
 def gradient_descent(var: Tensor, lr: Tensor, grad: Tensor) -> Tensors:
@@ -157,11 +158,12 @@ def sparse_adagrad_da(
     var: Tensor, total: Tensor, squares: Tensor, grad: Tensor, lr: Tensor, l1: Tensor, l2: Tensor,
     step: Tensor,
 ) -> Tensors:  # fmt: skip
-    """Unlike the dense kernel it divides by the step, so step 0 gives NaN."""
+    """For rows of several elements the kernel divides by the step, so step 0 gives NaN."""
     total, squares = total + grad, squares + grad * grad
     step = tf.cast(step, var.dtype)
-    shrunk = _shrink(total / step, _positive_part(l1))
-    return -shrunk / (l2 + tf.sqrt(squares) / (step * lr)), total, squares
+    divisor = 1 + (step - 1) * tf.cast(count(var, 1) > 1, var.dtype)
+    shrunk = _shrink(total / divisor, step / divisor * _positive_part(l1))
+    return -shrunk / (l2 * (step / divisor) + tf.sqrt(squares) / (divisor * lr)), total, squares
 
 
 def ftrl(

@@ -16,7 +16,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.passes.resources.decompose.formula import Tensors
-from tfx_passes.passes.resources.decompose.sizes import as_int, count, join, positions, take
+from tfx_passes.passes.resources.decompose.sizes import (
+    as_int,
+    count,
+    is_within,
+    join,
+    positions,
+    take,
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Rows:
         size = count(table, 0, 1)
         if indices.shape.rank != 1:
             indices = tf.raw_ops.Reshape(tensor=indices, shape=[count(indices)])
-        valid = (indices >= 0) & (indices < tf.cast(size, indices.dtype))
+        valid = is_within(indices, size)
         return cls.checked(as_int(indices), valid, size, distinct=distinct)
 
     def read(self, table: tf.Tensor) -> tf.Tensor:

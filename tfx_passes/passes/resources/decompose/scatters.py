@@ -1,4 +1,4 @@
-"""Scatter, ScatterNd and StridedSliceAssign."""
+"""The Scatter and ScatterNd ops."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from tfx_passes.ir import Node
 from tfx_passes.passes.resources.decompose.formula import (
     Formula,
     Tensors,
+    unless_movable,
     unless_numeric,
-    variable_dtype,
 )
 from tfx_passes.passes.resources.decompose.rows import (
     Rows,
@@ -26,10 +26,12 @@ from tfx_passes.passes.resources.decompose.sizes import (
     as_int,
     count,
     dims,
+    is_within,
     join,
     positions,
     reshape,
     shaped_like,
+    take,
 )
 
 # Given a matrix, its rows to update and a row of operands for each, the next matrix.
@@ -84,13 +86,13 @@ def _scatter_nd(update: Update) -> Callable[..., Tensors]:
     ) -> Tensors:
         depth = _depth(indices.shape)
         distinct = visibly_distinct(indices, depth)
-        indices = reshape(indices, [count(indices, 0, -1), depth])
-        flat, valid = None, None
-        for axis, coordinate in enumerate(tf.raw_ops.Unpack(value=indices, num=depth, axis=1)):
-            size = count(var, axis, axis + 1)
-            inside = (coordinate >= 0) & (coordinate < tf.cast(size, indices.dtype))
-            flat = as_int(coordinate) if flat is None else flat * size + as_int(coordinate)
-            valid = inside if valid is None else valid & inside
+        coordinates = reshape(indices, [count(indices)])
+        first = positions(count(indices) // depth) * depth
+        flat, valid = 0, True
+        for axis in range(depth):
+            coordinate, size = take(coordinates, first + axis), count(var, axis, axis + 1)
+            flat = as_int(coordinate) + flat * size
+            valid = is_within(coordinate, size) & valid
         drop = bad_indices_policy == b"IGNORE"
         rows = Rows.checked(flat, valid, count(var, 0, depth), distinct=distinct, drop=drop)
         return _on_matrix(update, var, depth, rows, updates)
@@ -99,57 +101,29 @@ def _scatter_nd(update: Update) -> Callable[..., Tensors]:
 
 
 def _depth(indices: tf.TensorShape) -> Any:
+    """How many coordinates an index has."""
     return indices[-1] if indices.rank else None
-
-
-def strided_slice_assign(
-    var: tf.Tensor,
-    begin: tf.Tensor,
-    end: tf.Tensor,
-    strides: tf.Tensor,
-    value: tf.Tensor,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Tensors:
-    size = count(var)
-    targets = tf.raw_ops.StridedSlice(
-        input=shaped_like(positions(size), var),
-        begin=begin,
-        end=end,
-        strides=strides,
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
-    value = tf.raw_ops.BroadcastTo(input=value, shape=tf.shape(targets))
-    rows = Rows(reshape(targets, [count(targets)]), size, distinct=True)
-    flat = overwrite(reshape(var, [size]), rows, reshape(value, [count(targets)]))
-    return (shaped_like(flat, var),)
-
-
-def _unless_movable(node: Node) -> str | None:
-    return None if variable_dtype(node) in (tf.bool, tf.string) else unless_numeric(node)
 
 
 def _and_known_depth(why_not: Callable[[Node], str | None]) -> Callable[[Node], str | None]:
     def check(node: Node) -> str | None:
-        if not _depth(node.inputs[1].shape):
-            return "the last dimension of its indices is not known; set it with tf.ensure_shape"
+        indices = node.inputs[1].shape
+        if indices.rank == 1 and indices[0] != 1:
+            return "the kernel misreads a vector of indices; pass a matrix with one in each row"
+        if not _depth(indices):
+            return (
+                "the last dimension of its indices is not known; run 'infer-shapes' first, "
+                "or set it with tf.ensure_shape"
+            )
         return why_not(node)
 
     return check
 
 
 def _formulas() -> dict[str, Formula]:
-    formulas = {"StridedSliceAssign": Formula(strided_slice_assign, _unless_movable)}
+    formulas = {}
     for name, update in _UPDATES.items():
-        why_not = _unless_movable if name == "Update" else unless_numeric
+        why_not = unless_movable if name == "Update" else unless_numeric
         formulas[f"Scatter{name}"] = Formula(_scatter(update), why_not)
         if name not in ("Mul", "Div"):
             formulas[f"ScatterNd{name}"] = Formula(_scatter_nd(update), _and_known_depth(why_not))

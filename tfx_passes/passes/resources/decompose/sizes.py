@@ -51,3 +51,7 @@ def take(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 
 def as_int(x: tf.Tensor) -> tf.Tensor:
     return tf.cast(x, tf.int32)
+
+
+def is_within(indices: tf.Tensor, size: Any) -> tf.Tensor:
+    return (indices >= 0) & (indices < tf.cast(size, indices.dtype))

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from tfx_passes.passes.resources.decompose import basic, generators, scatters, training
+from tfx_passes.passes.resources.decompose import basic, generators, scatters, slices, training
 
-FORMULAS = basic.FORMULAS | generators.FORMULAS | scatters.FORMULAS | training.FORMULAS
+FORMULAS = {
+    op: formula
+    for family in (basic, generators, scatters, slices, training)
+    for op, formula in family.FORMULAS.items()
+}
 
 _DRAWS = (
     "StatefulRandomBinomial", "StatefulStandardNormal", "StatefulStandardNormalV2",

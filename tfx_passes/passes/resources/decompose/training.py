@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tfx_passes.ir import Node
-from tfx_passes.ir.op_defs import op_def
+from tfx_passes.ir.op_defs import OpDef, op_def
 from tfx_passes.passes.resources.decompose import optimizers
 from tfx_passes.passes.resources.decompose.formula import Formula, Tensors
 from tfx_passes.passes.resources.decompose.rows import Rows, update_in_turn
@@ -43,6 +44,8 @@ _SPARSE: dict[str, Step] = _DENSE | {
     "Ftrl": functools.partial(optimizers.ftrl, sparse=True),
     "FtrlV2": functools.partial(optimizers.ftrl, sparse=True),
 }
+_REAL_ONLY = ("AdaMax", "AdagradDA", "Amsgrad", "Ftrl", "Proximal", "Sign")
+_OPTIONS = ("multiply_linear_by_lr", "update_slots", "use_nesterov")
 
 
 def _dense(step: Step, grad_slot: int) -> Step:
@@ -80,26 +83,23 @@ def _unless_inexact(node: Node) -> str | None:
     return f"TensorFlow has no kernel that says what it means for {dtype.name}"
 
 
-_REAL_ONLY = ("AdaMax", "AdagradDA", "Amsgrad", "Ftrl", "Proximal", "Sign")
+def _formula(name: str, definition: OpDef, is_sparse: bool) -> Formula:
+    ports = definition.inputs
+    (grad_slot,) = (slot for slot, port in enumerate(ports) if port.name in ("grad", "delta"))
+    if not is_sparse:
+        return Formula(_dense(_DENSE[name], grad_slot), _unless_inexact, _OPTIONS)
+    variables = sum(port.dtype == tf.resource for port in ports)
+    compute = _sparse(_SPARSE[name], variables, grad_slot)
+    return Formula(compute, _unless_inexact, (*_OPTIONS, "distinct"))
 
 
 def _formulas() -> dict[str, Formula]:
-    formulas = {}
-    for name in _DENSE:
-        for kind in ("Apply", "SparseApply", "ResourceApply", "ResourceSparseApply"):
-            if definition := op_def(kind + name):
-                ports = definition.inputs
-                variables = sum(port.is_ref or port.dtype == tf.resource for port in ports)
-                (grad_slot,) = (i for i, port in enumerate(ports) if port.name in ("grad", "delta"))
-                options = tuple(_OPTIONS.intersection(definition.attr_types))
-                if "Sparse" in kind:
-                    compute = _sparse(_SPARSE[name], variables, grad_slot)
-                    options += ("distinct",)
-                else:
-                    compute = _dense(_DENSE[name], grad_slot)
-                formulas[kind + name] = Formula(compute, _unless_inexact, options)
+    formulas: dict[str, Formula] = {}
+    for name, kind in itertools.product(_DENSE, ("Apply", "SparseApply")):
+        if definition := op_def(f"Resource{kind}{name}"):
+            formula = _formula(name, definition, kind == "SparseApply")
+            formulas |= {op: formula for op in (f"Resource{kind}{name}", kind + name) if op_def(op)}
     return formulas
 
 
-_OPTIONS = frozenset({"multiply_linear_by_lr", "update_slots", "use_nesterov"})
 FORMULAS = _formulas()
