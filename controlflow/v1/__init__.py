@@ -2,5 +2,6 @@
 
 from controlflow.v1.arrays import ConvertTensorArrays
 from controlflow.v1.functionalize import FunctionalizeControlFlow
+from controlflow.v1.variables import ConvertReferenceVariables
 
-PASSES = (FunctionalizeControlFlow, ConvertTensorArrays)
+PASSES = (FunctionalizeControlFlow, ConvertTensorArrays, ConvertReferenceVariables)

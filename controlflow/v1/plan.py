@@ -68,7 +68,7 @@ class Plan:
         self.frames = self.deadness.frames
         self.used = {value for node in (*nodes, function.exit) for value in node.inputs}
         felt = {node for node in self.required if not _is_on_temporary(node)}
-        self._demand = demand_of(requests, nodes, frames, felt)
+        self._demand = demand_of(requests, nodes, frames, felt) if is_top_level else {}
 
         self.root = Block()
         self.blocks: dict[Step, Block] = {}

@@ -15,7 +15,7 @@ from tfx_passes.analysis import op_facts
 from tfx_passes.ir import Builder, Node, Value
 from tfx_passes.ir.op_defs import op_def
 
-_VARIABLES = ("VariableV2", "Variable")
+VARIABLES = ("VariableV2", "Variable")
 _FORWARDERS = ("RefSwitch", "RefEnter", "RefExit", "RefIdentity", "RefNextIteration")
 
 
@@ -37,9 +37,9 @@ def reopened_variables(
         if node.op == "RefMerge" and node.outputs[0] in used:
             for value in node.inputs:
                 merged[declaration_of(value)].append(node)
-        for value in _reference_operands(node):
+        for value in reference_operands(node):
             source = declaration_of(value)
-            if source.op in _VARIABLES:
+            if source.op in VARIABLES:
                 if blocks[node] is not blocks[source] or _decides_a_branch(node):
                     reopened.add(source)
             elif source.op in MERGES or blocks[node] is not blocks[source]:
@@ -70,7 +70,7 @@ def _check_not_read_later(write: Node, merges: list[Node]) -> None:
                 pending.append(user)
 
 
-def _reference_operands(node: Node) -> Iterator[Value]:
+def reference_operands(node: Node) -> Iterator[Value]:
     """The operands for which a value would not do."""
     is_routing = node.op in op_facts.V1_CONTROL_FLOW or node.op == "RefIdentity"
     if not is_routing and any(v.is_ref for v in node.inputs) and (definition := op_def(node.op)):
@@ -83,6 +83,22 @@ def _decides_a_branch(node: Node) -> bool:
     return node.op == "IsVariableInitialized" and any(
         user.op in (*SWITCHES, "Identity") for user in node.output.users
     )
+
+
+def shared_reference(value: Value) -> Value | None:
+    """The reference whose memory ``value`` shares, as the `v/read` of a TF1 variable does.
+
+    Writes overwrite that memory, so TF1 code that reads `v` in a loop sees the loop's updates.
+    """
+    node = value.node
+    if (
+        node.op != "Identity"
+        or not node.inputs[0].is_ref
+        or node.inputs[0].node.op not in VARIABLES
+    ):
+        return None
+    # A variable without a fixed shape may be given new memory instead.
+    return node.inputs[0] if node.inputs[0].node.attrs["shape"].is_fully_defined() else None
 
 
 def reopen(variable: Node, builder: Builder) -> Value:

@@ -9,9 +9,9 @@ from controlflow.v1.deadness import Selection
 from controlflow.v1.frames import ENTERS, EXITS, MERGES, Frame
 from controlflow.v1.loops import LoopBuilder
 from controlflow.v1.plan import Plan, is_plain_identity, is_small_constant, reads_reference
-from controlflow.v1.references import declaration_of, reopen
+from controlflow.v1.references import declaration_of, reopen, shared_reference
 from tfx_passes.analysis.op_facts import V1_CONTROL_FLOW
-from tfx_passes.ir import Builder, Node, Value
+from tfx_passes.ir import Builder, Function, Node, Value
 
 Waits = tuple[Node, ...]
 _MAX_WAITS = 8  # More are gathered in a NoOp, so that edges do not multiply.
@@ -35,7 +35,8 @@ class _Restructuring:
         self.after_node: dict[Node, Waits] = {}
         self.after_value: dict[Value, Waits] = {}
         self.loops: dict[Frame, LoopBuilder] = {}
-        self._reopened: dict[tuple[Node, Block], Value] = {}
+        self._reopened: dict[tuple[Node, Function], Value] = {}
+        self._variables: dict[Node, Node] = {}  # The original of each reopened variable.
 
     def run(self) -> list[Node]:
         plan, function = self.plan, self.plan.function
@@ -103,15 +104,16 @@ class _Restructuring:
             function.nodes[node] = None
         self.wiring.wait(node, waits)
         self.kept.add(node)
-        if follows_effect or node in self.plan.ordered:
+        is_ordered = node in self.plan.ordered or any(value.is_ref for value in node.inputs)
+        if follows_effect or is_ordered:
             self.after_node[node] = (node,)
-        if node in self.plan.required:
+        if is_ordered:
             self._require(node, block)
         if is_small_constant(node) and not node.controls:
             self.wiring.constants.add(node.output)
 
     def _require(self, node: Node, block: Block) -> None:
-        """Effects are control results of every new function around them."""
+        """Iterations overlap, except that each waits for the control results of the last."""
         while block.site and block.site.node and node not in node.function.exit.controls:
             node.function.exit.add_controls([node])
             node, block = block.site.node, block.site.parent
@@ -119,23 +121,24 @@ class _Restructuring:
     def _operand(self, original: Value, block: Block, waits: list[Node]) -> Value:
         value = self.aliases.get(original, original)
         function = self.wiring.function(block)
-        if value.is_ref and value.node.function is not function:
-            variable = self._variable(value)
+        reference = value if value.is_ref else shared_reference(value)
+        if reference and value.node.function is not function:
+            declaration = declaration_of(reference)
+            variable = self._variables.get(declaration, declaration)
             if variable in self.plan.reopened:
                 waits += self.after_node.get(value.node, ())
-                if variable.function is function:
-                    return variable.output
-                if (variable, block) not in self._reopened:
-                    self._reopened[variable, block] = reopen(variable, Builder(function))
-                return self._reopened[variable, block]
+                return self._reopen(variable, function)
         if value in self.wiring.constants and value.node in self.kept and not block.site:
             return value
         return self.wiring.fetch(value, block)
 
-    def _variable(self, reference: Value) -> Node:
-        declaration = declaration_of(reference)
-        copies = {copy.node: variable for (variable, _), copy in self._reopened.items()}
-        return copies.get(declaration, declaration)
+    def _reopen(self, variable: Node, function: Function) -> Value:
+        if variable.function is function:
+            return variable.output
+        if (variable, function) not in self._reopened:
+            copy = self._reopened[variable, function] = reopen(variable, Builder(function))
+            self._variables[copy.node] = variable
+        return self._reopened[variable, function]
 
     def _after(self, nodes: Iterable[Node]) -> list[Node]:
         return [wait for node in nodes for wait in self.after_node.get(node, ())]
@@ -251,8 +254,8 @@ class _Restructuring:
         for carry in frame.carries.values():
             waits = list(self.after_node[carry.next_iteration])
             results.append(self._operand(carry.next_iteration.output, layout.body, waits))
-            inside = [wait for wait in waits if wait is not results[-1].node]
-            self.wiring.wait(self.wiring.function(layout.body).exit, inside)
+            waits = [wait for wait in waits if wait is not results[-1].node]
+            self.wiring.wait(self.wiring.function(layout.body).exit, waits)
         exits = [s for s in frame.steps if isinstance(s, Node) and s.op in EXITS]
         waits = self._after([frame.condition, *(b for e in exits for b in e.predecessors())])
         waits += self._after(before for c in frame.carries for before in c.controls)

@@ -22,8 +22,8 @@ READS = ("TensorArrayReadV3", "TensorArrayGatherV3", "TensorArrayConcatV3", "Ten
 STACK_UPDATES = ("StackPushV2", "StackPopV2")
 _ACCESSES = (*GRADIENTS, *WRITES, *READS, *STACK_UPDATES, "TensorArrayCloseV3", "StackCloseV2")
 
-# The node that made an array, and the sources of the gradients that were then taken of it.
-_Origin = tuple[Node, tuple[bytes, ...]]
+# The node that made an array, and for its gradient array, the name of that gradient.
+_Origin = tuple[Node, bytes | None]
 
 
 def is_array_op(op: str) -> bool:
@@ -47,7 +47,7 @@ class Family:
     dtype: tf.DType
     grows: bool
     is_pooled: bool = False
-    arrays: dict[tuple[bytes, ...], Array] = field(default_factory=dict)
+    arrays: dict[bytes | None, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, creation: Node) -> Family:
@@ -56,10 +56,10 @@ class Family:
         dtype = tf.int32 if dtype == tf.resource else dtype
         return cls([creation], is_stack, dtype, attrs.get("dynamic_size", False))
 
-    def array(self, sources: tuple[bytes, ...] = ()) -> Array:
-        if sources not in self.arrays:
-            self.arrays[sources] = Array(self, sources)
-        return self.arrays[sources]
+    def array(self, source: bytes | None = None) -> Array:
+        if source not in self.arrays:
+            self.arrays[source] = Array(self, source)
+        return self.arrays[source]
 
 
 @dataclass(eq=False)
@@ -67,10 +67,14 @@ class Array:
     """The forward array of a family, or one of its gradient arrays."""
 
     family: Family
-    sources: tuple[bytes, ...]
+    source: bytes | None
     element_shape: tf.TensorShape = field(default_factory=lambda: tf.TensorShape(None))
     # Its elements have further leading dimensions, which its handle will hold.
     has_prefix: bool = False
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.source is not None
 
     @property
     def forward(self) -> Array:
@@ -122,7 +126,7 @@ class Handles:
 
     def _follow(self) -> None:
         pending: list[tuple[Value, _Origin]] = [
-            (node.outputs[0], (node, ())) for node in self.nodes if node.op in CREATIONS
+            (node.outputs[0], (node, None)) for node in self.nodes if node.op in CREATIONS
         ]
         while pending:
             handle, origin = pending.pop()
@@ -136,7 +140,7 @@ class Handles:
                 raise UnconvertibleError(node, "its array is not made in this model")
 
     def _next(self, user: Node, position: int, origin: _Origin) -> Iterator[tuple[Value, _Origin]]:
-        creation, sources = origin
+        creation, source = origin
         if user.op in ("Identity", "IdentityN") and not user.pinned:
             yield user.outputs[position], origin
         elif user is user.function.exit:
@@ -165,9 +169,9 @@ class Handles:
         elif user.op.startswith("Stack") != (creation.op == "StackV2"):
             raise UnconvertibleError(user, f"it cannot be applied to {creation.name!r}")
         elif user.op in GRADIENTS:
-            if len(sources) > len(self.nodes):
-                raise UnconvertibleError(user, "it takes ever higher gradients of an array")
-            yield user.outputs[0], (creation, (*sources, user.attrs["source"]))
+            if source is not None:
+                raise UnconvertibleError(user, "TensorFlow has no gradient of a gradient array")
+            yield user.outputs[0], (creation, user.attrs["source"])
         elif user.op == "StackPushV2":
             for pushed in list(self._origins.get(user.inputs[1], ())):
                 yield from self._push(creation, pushed)
@@ -192,7 +196,7 @@ class Handles:
     def _group(self) -> tuple[list[Family], dict[Value, Array]]:
         family_of = {node: Family.of(node) for node in self.nodes if node.op in CREATIONS}
         for handle, origins in self._origins.items():
-            kinds = {(n.op, family_of[n].dtype, sources) for n, sources in origins}
+            kinds = {(n.op, family_of[n].dtype, source) for n, source in origins}
             if len(kinds) > 1:
                 raise UnconvertibleError(handle.node, "it chooses among arrays of different kinds")
             family, *others = dict.fromkeys(family_of[creation] for creation, _ in origins)
@@ -205,8 +209,8 @@ class Handles:
             family.is_pooled = len(family.creations) > 1 or family.creations[0] in self._pooled
         arrays = {}
         for handle, origins in self._origins.items():
-            creation, sources = next(iter(origins))
-            arrays[handle] = family_of[creation].array(sources)
+            creation, source = next(iter(origins))
+            arrays[handle] = family_of[creation].array(source)
         return families, arrays
 
     def _check_sources(self, handle: Value) -> None:
@@ -244,12 +248,9 @@ class Handles:
                 array.has_prefix = is_prefixed
         for array, known in shapes.items():
             array.element_shape = reduce(tf.TensorShape.most_specific_compatible_shape, known)
-        for family in self.families:
-            for sources in sorted(family.arrays, key=len)[1:]:
-                array, parent = family.arrays[sources], family.arrays[sources[:-1]]
-                array.has_prefix |= parent.has_prefix
-                if not array.has_prefix:
-                    array.element_shape = parent.element_shape
+        for array in (self.arrays[node.outputs[0]] for node in prefixes.values()):
+            if not array.has_prefix:
+                array.element_shape = array.forward.element_shape
 
     def enclosing(self, function: Function) -> list[Function]:
         """``function`` and those around it, outermost first."""

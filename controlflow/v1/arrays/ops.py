@@ -21,7 +21,7 @@ def accesses(node: Node, arrays: dict[Value, Array]) -> dict[Array, bool]:
     array = arrays[node.inputs[0]]
     if node.op not in (*READS, *WRITES, *STACK_UPDATES):
         return {}
-    asks_forward = array.sources and (array.family.grows or _lacks_shape(node, array))
+    asks_forward = array.is_gradient and (array.family.grows or _lacks_shape(node, array))
     return ({array.forward: False} if asks_forward else {}) | {array: node.op not in READS}
 
 
@@ -95,7 +95,8 @@ class ListOps:
         if node.op in CREATIONS:
             results = self._create(builder, node, lists)
         elif node.op in GRADIENTS:
-            results = [self._gradient_handle(builder, node), builder.identity(node.inputs[1])]
+            handle, flow, *prefix = node.inputs
+            results = [builder.identity(prefix[0] if prefix else handle), builder.identity(flow)]
         elif node.op in READS:
             results = self._read(builder, node, lists)
         elif node.op in WRITES:
@@ -165,18 +166,12 @@ class ListOps:
             value.node.add_controls([node.inputs[0].node])
         return [handle, flow]
 
-    def _gradient_handle(self, builder: Builder, node: Node) -> Value:
-        handle = node.inputs[0]
-        if node.op == "TensorArrayGradWithShape":
-            return builder.op("ConcatV2", [node.inputs[2], handle], builder.constant(0))
-        return builder.identity(handle)
-
     def _items(self, builder: Builder, node: Node, lists: Lists) -> Value:
         """The list that ``node`` works on. A gradient array is as long as its forward array."""
         handle = node.inputs[0]
         array = self.arrays[handle]
         items = self._load(builder, lists, array, handle)
-        if not (array.sources and array.family.grows):
+        if not (array.is_gradient and array.family.grows):
             return items
         length = builder.op("TensorListLength", self._load(builder, lists, array.forward, handle))
         resized = builder.op("TensorListResize", items, length)
@@ -193,7 +188,7 @@ class ListOps:
             return [length]
         shape = _shape_operand(builder, _static_shape(node, array))
         leading = builder.constant([], tf.int64) if node.op == "TensorArrayConcatV3" else None
-        if array.sources and _lacks_shape(node, array):
+        if array.is_gradient and _lacks_shape(node, array):
             # Where nothing was added, a gradient is zeros in the shape of the forward element.
             forward = self._load(builder, lists, array.forward, handle)
             shape = _shape_operand(builder, array.forward.element_shape)
@@ -240,7 +235,7 @@ class ListOps:
 
     def _write(self, builder: Builder, node: Node, lists: Lists) -> list[Value]:
         array, items = self.arrays[node.inputs[0]], self._items(builder, node, lists)
-        adds = bool(array.sources) and items not in self._reserved
+        adds = array.is_gradient and items not in self._reserved
         dtype = array.family.dtype
         if node.op == "TensorArrayWriteV3":
             index, value = node.inputs[1:3]
@@ -248,7 +243,7 @@ class ListOps:
                 shape = builder.op("Shape", value)
                 old = builder.op("TensorListGetItem", items, index, shape, element_dtype=dtype)
                 value = builder.op("AddV2", old, value)
-            grows = array.family.grows and not array.sources
+            grows = array.family.grows and not array.is_gradient
             items = builder.op(
                 "TensorListSetItem", items, index, value, resize_if_index_out_of_bounds=grows
             )
@@ -276,7 +271,7 @@ class ListOps:
             if array.family.grows:
                 size = builder.op("Maximum", size, builder.op("Size", indices))
             return builder.op("TensorListResize", items, size)
-        if array.sources and count is None:  # An index may occur twice.
+        if array.is_gradient and count is None:  # An index may occur twice.
             length = builder.op("TensorListLength", items)
             sums = builder.op("UnsortedSegmentSum", rows, indices, length)
             rows = builder.op("GatherV2", sums, indices, builder.constant(0))
