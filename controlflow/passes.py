@@ -3,14 +3,14 @@
 from controlflow import v1
 from controlflow.case_to_if import CaseToIf
 from controlflow.growing_carries import PadGrowingCarries
-from controlflow.loop_counters import IsolateLoopCounters
+from controlflow.prepare_for_onnx import PrepareForOnnx
 from controlflow.tensor_lists.forward_values import ForwardListValues
 from controlflow.tensor_lists.lower import LowerTensorLists
 
 PASSES = (
     CaseToIf,
     ForwardListValues,
-    IsolateLoopCounters,
+    PrepareForOnnx,
     LowerTensorLists,
     PadGrowingCarries,
     *v1.PASSES,

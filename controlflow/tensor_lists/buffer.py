@@ -223,7 +223,10 @@ class Buffer(NamedTuple):
         indices = buffer._checked_extents(indices, dims_of(items)[1:], dims_of(buffer.rows)[1:])
         count = length_of(buffer.rows)
         targets = tf.concat([tf.range(count), indices], 0)
-        winners = tf.math.unsorted_segment_max(tf.range(length_of(targets)), targets, count)
+        # tf2onnx takes a segment maximum of floats only, and TFLite none of doubles.
+        dtype = tf.float64 if self.layout.writer == "scatter" else tf.int32
+        ranks = tf.cast(tf.range(length_of(targets)), dtype)
+        winners = tf.cast(tf.math.unsorted_segment_max(ranks, targets, count), tf.int32)
         return buffer._zip(new, lambda old, added: tf.gather(tf.concat([old, added], 0), winners))
 
     def write_rows(self, start: tf.Tensor, items: tf.Tensor, grows: bool) -> Buffer:

@@ -8,6 +8,7 @@ from tfx_passes.passes.inline import Inline
 from tfx_passes.passes.keep_signatures import KeepSignatures
 from tfx_passes.passes.lowering.lower_ops import LowerOps
 from tfx_passes.passes.lowering.prepare_for_xla import PrepareForXla
+from tfx_passes.passes.merge_functions import MergeFunctions
 from tfx_passes.passes.prune import Prune
 from tfx_passes.passes.sink_constants import SinkConstants
 
@@ -18,6 +19,7 @@ PASSES = (
     Inline,
     KeepSignatures,
     LowerOps,
+    MergeFunctions,
     PrepareForXla,
     Prune,
     SinkConstants,

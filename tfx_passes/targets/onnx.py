@@ -33,10 +33,10 @@ ONNX = Target(
         *LOWER_LISTS,
         "case-to-if",
         "lower-ops",
-        "isolate-loop-counters",
         *SIMPLIFY,
+        "prepare-for-onnx",
     ),
     (TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, VARIABLES, _OTHER_LISTS, CASES),
     only_for_stored_models=("keep-signatures", *REMOVE_VARIABLES),
-    required=("isolate-loop-counters",),
+    required=("prepare-for-onnx",),
 )

@@ -24,6 +24,7 @@ TFLITE = Target(
         "case-to-if",
         "lower-ops",
         *SIMPLIFY,
+        "merge-functions",
     ),
     (TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, VARIABLES, TENSOR_LISTS, CASES),
     only_for_stored_models=("keep-signatures", *REMOVE_VARIABLES),

@@ -33,6 +33,7 @@ XLA = Target(
     "runs under jit_compile=True; variables stay",
     (
         *STRUCTURE,
+        "decompose-resource-ops",
         *_SIMPLIFY,
         "pad-growing-carries",
         *LOWER_LISTS,

@@ -27,6 +27,11 @@ from tfx_passes.analysis.shapes.probing import result_dims
 from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, region_of
 from tfx_passes.ir.op_defs import op_def
 
+_SIZED_BY_OPERANDS = frozenset({
+    "Pad", "PadV2", "MirrorPad", "Tile", "Reshape", "SpaceToBatchND", "BatchToSpaceND", "SplitV",
+    "ResizeBilinear", "ResizeNearestNeighbor",
+})  # fmt: skip
+
 
 class Shapes:
     """A ``Fact`` for every value, starting from the shapes that the model declares.
@@ -75,8 +80,9 @@ class Shapes:
                 results = [UNKNOWN] * len(node.outputs)
             else:
                 results = self._op_results(node, operands)
+            given = node.op in op_facts.FEEDS or _is_sized_while_compiling(node, operands)
             for value, fact in zip(node.outputs, results, strict=True):
-                self._bind(value, fact, depth, given=node.op in op_facts.FEEDS)
+                self._bind(value, fact, depth, given)
 
     def _op_results(self, node: Node, operands: list[Fact]) -> list[Fact]:
         op = node.op
@@ -148,6 +154,16 @@ class Shapes:
             return result
         dims = tuple(a if _is_stable(a, b) else b for a, b in zip(before, after, strict=True))
         return result._replace(dims=dims)
+
+
+def _is_sized_while_compiling(node: Node, operands: list[Fact]) -> bool:
+    """XLA evaluates the operands that size these ops, if they come from the model's inputs."""
+    return node.op in _SIZED_BY_OPERANDS and not any(
+        fact.dims is None
+        or any(isinstance(dim, Symbol) and dim.runtime for dim in fact.dims)
+        or (position > 0 and fact.runtime)
+        for position, fact in enumerate(operands)
+    )
 
 
 def _constant_fact(node: Node) -> Fact:

@@ -10,38 +10,29 @@ Only the call without substitutes ever yields a static dimension.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
-import tensorflow as tf
+from collections.abc import Collection, Mapping, Sequence
 
 from tfx_passes.analysis.shapes.facts import Dim, Entries, Fact, Symbol, SymbolTable
 from tfx_passes.ir import Node
-from tfx_passes.ir.kernels import AttrKey, Dims, Operand, infer_shapes, public_attrs
+from tfx_passes.ir.kernels import Dims, Operand, infer_shapes, public_attrs
 
 # Multiples of 24, so that common splits and strides divide them.
 _RISING = [24 * p for p in (5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)]
 _FALLING = [24 * p for p in (167, 163, 157, 151, 149, 139, 137, 131, 127, 113, 109, 107, 103, 101)]
 _EQUAL = 120
+_PAIR = (_RISING[0], _FALLING[0])
 
 
 def result_dims(node: Node, operands: Sequence[Fact], symbols: SymbolTable) -> list[Entries | None]:
     """The dimensions of each result, with None where they depend on the data."""
-    op, attrs, dtypes = node.op, public_attrs(node.attrs), [value.dtype for value in node.inputs]
-    if op == "ResourceGather" and operands[0].store and operands[0].store.items:
-        return _resource_gather_dims(node, operands, symbols)
-    if op == "StridedSlice":
+    if node.op == "ResourceGather" and operands[0].store and operands[0].store.items:
+        held, indices = operands[0].store.items[0].dims, operands[1].dims
+        if held is None or indices is None:
+            return [None]
+        return [(*indices, *held[node.attrs["batch_dims"] + 1 :])]
+    if node.op == "StridedSlice":
         operands = _without_dropped_indices(node, operands)
-    return _Probe(node, op, attrs, dtypes, operands).dims(symbols)
-
-
-def _resource_gather_dims(
-    node: Node, operands: Sequence[Fact], symbols: SymbolTable
-) -> list[Entries | None]:
-    assert operands[0].store
-    held, indices = operands[0].store.items[0].dims, operands[1].dims
-    if held is None or indices is None:
-        return [None]
-    return [(*indices, *held[node.attrs["batch_dims"] + 1 :])]
+    return _Probe(node, operands).dims(symbols)
 
 
 def _without_dropped_indices(node: Node, operands: Sequence[Fact]) -> list[Fact]:
@@ -58,10 +49,9 @@ def _without_dropped_indices(node: Node, operands: Sequence[Fact]) -> list[Fact]
 
 
 class _Probe:
-    def __init__(
-        self, node: Node, op: str, attrs: AttrKey, dtypes: list[tf.DType], operands: Sequence[Fact]
-    ) -> None:
-        self.node, self.op, self.attrs, self.dtypes = node, op, attrs, dtypes
+    def __init__(self, node: Node, operands: Sequence[Fact]) -> None:
+        self.node, self.op, self.attrs = node, node.op, public_attrs(node.attrs)
+        self.dtypes = [value.dtype for value in node.inputs]
         self.operands = tuple(Fact(f.dims, f.contents, f.constant) for f in operands)
         self.symbols = list(dict.fromkeys(s for fact in self.operands for s in fact.symbols()))
 
@@ -94,16 +84,49 @@ class _Probe:
         dims = results[index] if results else None
         return dims[axis] if dims and axis < len(dims) else None
 
+    def _apart(self, chosen: Collection[Symbol], index: int, axis: int) -> list[int | None]:
+        """Two samples in which ``chosen`` share one number and all other symbols the other."""
+        return [
+            self._sample([a if symbol in chosen else b for symbol in self.symbols], index, axis)
+            for a, b in (_PAIR, _PAIR[::-1])
+        ]
+
     def _resolve(self, index: int, axis: int, table: SymbolTable) -> Dim | None:
-        rising, falling = (self._sample(numbers, index, axis) for numbers in (_RISING, _FALLING))
-        for symbol, *numbers in zip(self.symbols, _RISING, _FALLING, strict=False):
-            if numbers == [rising, falling] and self._may_pass_through(symbol, index, axis):
-                return symbol
+        distinct = [self._sample(numbers, index, axis) for numbers in (_RISING, _FALLING)]
         equal = self._sample([_EQUAL] * len(self.symbols), index, axis)
-        if rising is None and equal is None:
+        if distinct[0] is None and equal is None:
             return None
+        for symbol, *numbers in zip(self.symbols, _RISING, _FALLING, strict=False):
+            # If the op needs some of the other symbols to be equal, leave all of them so.
+            if distinct[0] is None:
+                matches = self._apart([symbol], index, axis) == list(_PAIR)
+            else:
+                matches = distinct == numbers
+            if matches and self._may_pass_through(symbol, index, axis):
+                return symbol
         value, computation = self.node.outputs[index], (self.op, self.attrs)
-        return table.derived(value, False, axis, computation, self.operands, equal == _EQUAL)
+        recipe = self._without_idle_symbols(index, axis, equal)
+        return table.derived(value, False, axis, computation, recipe, equal == _EQUAL)
+
+    def _without_idle_symbols(self, index: int, axis: int, equal: int | None) -> tuple[Fact, ...]:
+        """Keep a run-time size on one axis from making the other axes look run-time too."""
+        varying = {symbol for symbol in self.symbols if symbol.runtime}
+        if not varying or any(varying.intersection(f.contents or ()) for f in self.operands):
+            return self.operands
+        samples = {
+            self._sample(
+                [n if symbol in varying else _EQUAL for symbol in self.symbols], index, axis
+            )
+            for n in (_EQUAL // 5, _FALLING[0])
+        }
+        if samples != {equal} or equal is None:
+            return self.operands
+        return tuple(
+            fact._replace(
+                dims=fact.dims and tuple(_EQUAL if d in varying else d for d in fact.dims)
+            )
+            for fact in self.operands
+        )
 
     def _may_pass_through(self, symbol: Symbol, index: int, axis: int) -> bool:
         if not any(symbol in (fact.dims or ()) for fact in self.operands):

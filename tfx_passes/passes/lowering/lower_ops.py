@@ -10,23 +10,8 @@ import tensorflow as tf
 
 from tfx_passes.base import Context, FunctionPass
 from tfx_passes.ir import Builder, Function, Node, Value
-from tfx_passes.passes.lowering import basic
+from tfx_passes.passes.lowering.table import LOWERINGS
 from tfx_passes.rules import splice
-
-
-@dataclass(frozen=True)
-class Lowering:
-    """A rule that takes the operands, and then the named attributes."""
-
-    rule: Callable[..., Any]
-    targets: tuple[str, ...]  # Those whose consumer needs it.
-    attrs: tuple[str, ...] = ()
-
-
-LOWERINGS = {
-    "BroadcastGradientArgs": Lowering(basic.broadcast_gradient_args, ("tflite", "onnx")),
-    "ClipByValue": Lowering(basic.clip_by_value, ("tflite",)),
-}
 
 
 @dataclass(frozen=True)
@@ -35,7 +20,8 @@ class LowerOps(FunctionPass):
 
         clip_by_value(x, a, b)    ->    maximum(minimum(x, b), a)
 
-    Without a target, every op that has a lowering is lowered.
+    That covers the gradient ops of training steps, and non-maximum suppression, whose result
+    TFLite silently pads. Without a target, every op that has a lowering is lowered.
     """
 
     name = "lower-ops"
@@ -43,7 +29,7 @@ class LowerOps(FunctionPass):
     def run_on(self, function: Function, context: Context) -> None:
         for node in [node for node in function.nodes if node.op in LOWERINGS]:
             lowering = LOWERINGS[node.op]
-            if context.target not in (None, *lowering.targets):
+            if context.target not in (None, *lowering.targets) or not lowering.applies(node):
                 continue
             if node.pinned or node.has_custom_gradient:
                 context.declined(

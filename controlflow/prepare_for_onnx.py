@@ -1,0 +1,88 @@
+"""The ``prepare-for-onnx`` pass."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from controlflow.loop_edits import prepend_counter
+from tfx_passes.analysis.call_graph import CallGraph
+from tfx_passes.base import Context, Pass, structured_functions
+from tfx_passes.ir import Builder, Function, Loop, Module, regions_in
+from tfx_passes.ir.names import Namer
+from tfx_passes.targets.onnx import SCAN_OUTPUT_MARK
+
+
+@dataclass(frozen=True)
+class PrepareForOnnx(Pass):
+    """Meet what tf2onnx assumes, unchecked, of loops and branches.
+
+        n, _, h = while (0, max, h); use(n)
+        ->    _, _, n, _, h = while (0, -1, 0, max, h); use(n)
+
+    It takes a loop's first two carries for the iteration counter and its maximum: it drops their
+    outputs, changes the counter's type and shows the condition a stale count. So each loop gets
+    two that nothing depends on. It also confuses equal names in a function and its caller, and
+    converts each function for one caller only, so names are made unique and functions unshared.
+    """
+
+    name = "prepare-for-onnx"
+
+    def run(self, module: Module, context: Context) -> None:
+        calls, before = CallGraph(module), len(module.functions())
+        calls.unshare_all()
+        context.changed("functions copied", len(module.functions()) - before)
+        functions = structured_functions(module, context)
+        for region in (region for function in functions for region in regions_in(function)):
+            if not isinstance(region, Loop) or _is_isolated(region):
+                continue
+            if calls.is_private(region):
+                prepend_counter(region)
+                context.changed("counters added")
+            else:
+                context.declined(region.node, "the model refers to this loop or its body by name")
+        namer = Namer(node.name for node in module.graph.nodes)
+        for function in reversed(functions):
+            if function is not module.graph:
+                context.changed("results copied", _copy_repeated_results(function))
+                context.changed("nodes renamed", _rename(function, namer))
+
+
+def _copy_repeated_results(function: Function) -> int:
+    """Export would add these Identity ops itself, with names that repeat."""
+    seen, copied = set(function.params), 0
+    for slot, value in enumerate(function.results):
+        if value in seen and function.params[slot : slot + 1] != [value]:
+            function.exit.set_input(slot, Builder(function).identity(value))
+            copied += 1
+        seen.add(value)
+    return copied
+
+
+def _rename(function: Function, namer: Namer) -> int:
+    hints = {node: node.name for node in function.nodes}
+    for param in function.params:  # As export would spell them.
+        hints[param.node] = re.sub(r"^(?![a-z])", "a", re.sub(r"\W", "_", param.node.name.lower()))
+    renamed = 0
+    for node, hint in hints.items():
+        if not node.pinned:
+            name = namer.claim(hint)
+            renamed += name != node.name
+            node.name = name
+    return renamed
+
+
+def _is_isolated(loop: Loop) -> bool:
+    if not loop.reserved_slots:
+        return False
+    maximum = loop.operands[1].constant()
+    if maximum is None or maximum.shape != () or maximum.numpy() != -1:
+        return False
+    if any(value.users for value in (*loop.node.outputs[:2], *loop.cond.params[:2])):
+        return False
+    body = loop.body
+    own = {body.exit, *(v.node for result in body.results[:2] for v in (result, result.source()))}
+    counted = (*body.params[:2], *body.results[:2], body.results[0].source())
+    users = {user for value in counted for user in value.users} - own
+    is_returned_again = any(value.source() in counted for value in body.results[2:])
+    return not is_returned_again and all(SCAN_OUTPUT_MARK in user.attrs for user in users)

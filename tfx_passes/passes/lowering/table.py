@@ -1,0 +1,61 @@
+"""Which op is lowered how, and for which targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfx_passes.ir import Node
+from tfx_passes.passes.lowering import backprop, suppression
+
+
+def _is_real(node: Node) -> bool:
+    return not any(value.dtype.is_complex for value in node.inputs)
+
+
+def _is_unpadded(node: Node) -> bool:
+    return not node.attrs["pad_to_max_output_size"]
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """A rule that takes the operands, and then the named attributes."""
+
+    rule: Callable[..., Any]
+    attrs: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ("tflite", "onnx")  # Those whose consumer needs it.
+    applies: Callable[[Node], bool] = _is_real
+
+
+def _clip_by_value(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.Maximum(x=tf.raw_ops.Minimum(x=t, y=high), y=low)
+
+
+_SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+_TFLITE = ("tflite",)
+
+LOWERINGS = {
+    "BiasAddGrad": Lowering(backprop.bias_add_grad, ("data_format",)),
+    "BroadcastGradientArgs": Lowering(backprop.broadcast_gradient_args),
+    "ClipByValue": Lowering(_clip_by_value, targets=_TFLITE),
+    "EluGrad": Lowering(backprop.elu_grad),
+    "LeakyReluGrad": Lowering(backprop.leaky_relu_grad, ("alpha",)),
+    "NonMaxSuppressionV2": Lowering(suppression.suppress, targets=_TFLITE),
+    "NonMaxSuppressionV3": Lowering(suppression.suppress, targets=_TFLITE),
+    "NonMaxSuppressionV4": Lowering(suppression.suppress_and_count, (), _TFLITE, _is_unpadded),
+    "NonMaxSuppressionV5": Lowering(suppression.suppress_softly, (), _TFLITE, _is_unpadded),
+    "ReciprocalGrad": Lowering(backprop.reciprocal_grad),
+    "Relu6Grad": Lowering(backprop.relu6_grad),
+    "ReluGrad": Lowering(backprop.relu_grad),
+    "RsqrtGrad": Lowering(backprop.rsqrt_grad),
+    "SeluGrad": Lowering(backprop.selu_grad),
+    "SigmoidGrad": Lowering(backprop.sigmoid_grad),
+    "SoftplusGrad": Lowering(backprop.softplus_grad),
+    "SoftsignGrad": Lowering(backprop.softsign_grad),
+    "SqrtGrad": Lowering(backprop.sqrt_grad),
+    "StridedSliceGrad": Lowering(backprop.strided_slice_grad, _SLICE_MASKS),
+    "TanhGrad": Lowering(backprop.tanh_grad),
+}
