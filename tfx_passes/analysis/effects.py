@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import tensorflow as tf
+from tensorflow.core.framework.types_pb2 import DataType
 
 from tfx_passes.analysis import op_facts
 from tfx_passes.ir import Function, Module, Node, Region, Value, region_of
-from tfx_passes.ir.op_defs import op_def
+from tfx_passes.ir.op_defs import dtype_of, op_def
 
 _NONE: frozenset[Value] = frozenset()
+# By identity, since comparing dtypes is slow and every operand of every node is looked at.
+_HANDLE_DTYPES = frozenset(
+    id(dtype_of(code))
+    for name, code in DataType.items()
+    if name == "DT_RESOURCE" or name.endswith("_REF")
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,7 @@ PURE = Effect()
 
 def is_handle(value: Value) -> bool:
     """Whether ``value`` names mutable state: a resource or a TF1 reference."""
-    return value.dtype is tf.resource or value.is_ref
+    return id(value.dtype) in _HANDLE_DTYPES
 
 
 def is_token(node: Node) -> bool:
@@ -80,6 +88,15 @@ def resource_root(handle: Value) -> Value:
             return handle
 
 
+@functools.cache
+def _is_ordinary(op: str) -> bool:
+    """Whether ``op`` is pure whenever it is given no handle."""
+    definition = op_def(op)
+    if definition is None or definition.is_stateful or definition.takes_functions:
+        return False
+    return op != "Snapshot" and op not in op_facts.UNDECLARED_EFFECTS
+
+
 class Effects:
     """The effects of nodes, and of functions in terms of their parameters."""
 
@@ -92,6 +109,8 @@ class Effects:
                 self.of_function(function)
 
     def of(self, node: Node) -> Effect:
+        if _is_ordinary(node.op) and not any(map(is_handle, node.inputs)):
+            return PURE
         if region := region_of(node):
             return self._of_region(region)
         definition, op = op_def(node.op), node.op
@@ -125,7 +144,7 @@ class Effects:
 
     def of_function(self, function: Function) -> Effect:
         if function not in self._functions:
-            effects = {self.of(node) for node in function.nodes}
+            effects = [effect for effect in map(self.of, function.nodes) if effect is not PURE]
             reads = frozenset().union(*(effect.reads for effect in effects))
             writes = frozenset().union(*(effect.writes for effect in effects))
             escapes = frozenset().union(*(effect.escapes for effect in effects))

@@ -89,4 +89,4 @@ def is_list_op(op: str) -> bool:
 
 def has_v1_control_flow(function: Function) -> bool:
     """Whether values in ``function`` can be dead, which gives every edge a meaning."""
-    return any(node.op in V1_CONTROL_FLOW for node in function.nodes)
+    return not V1_CONTROL_FLOW.isdisjoint([node.op for node in function.nodes])

@@ -33,7 +33,7 @@ class Uses:
 def variable_uses(module: Module, top_level: Collection[Node]) -> dict[Variable, Uses]:
     """Follow each variable from the given top-level nodes into every function."""
     roots = [variable.handle for variable in module.variables]
-    found = handle_uses(module, roots, top_level, Effects(module))
+    found = handle_uses(module, roots, top_level, Effects())
     return {variable: found[variable.handle] for variable in module.variables}
 
 

@@ -11,16 +11,16 @@ VARIABLES = Obstacle(
 # Expects `keep-signatures` and structured control flow, and leaves work for `prune`.
 REMOVE_VARIABLES = ("state-to-io", "freeze")
 
+# Constants are not sunk: each signature would store its own copy, and Keras exports two.
 FROZEN = Target(
     "frozen",
     "has no variable ops",
     (
         "keep-signatures",
         "functionalize-control-flow",
+        "convert-tensor-arrays",
         "inline",
-        "prune",
         *REMOVE_VARIABLES,
-        "sink-constants",
         "prune",
     ),
     (VARIABLES,),

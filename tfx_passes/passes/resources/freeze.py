@@ -47,9 +47,7 @@ class Freeze(Pass):
         uses = variable_uses(module, running_nodes(module))
         plan = _plan(module, uses)
         _refuse_if_too_large([v for v in plan if not plan[v] and _is_weight(uses[v])])
-        if None in plan.values():
-            reduce_to_signatures(module, context)
-            CallGraph(module).unshare_all()  # A shared function may get different variables.
+        if None in plan.values() and _make_editable(module, context):
             uses = variable_uses(module, running_nodes(module))
             plan = _plan(module, uses)
         for variable, reason in plan.items():
@@ -65,6 +63,14 @@ class Freeze(Pass):
         for variable in doomed:
             _make_constant(variable, uses[variable])
         module.variables = [variable for variable in module.variables if plan[variable]]
+
+
+def _make_editable(module: Module, context: Context) -> bool:
+    """Return whether anything changed."""
+    before = (module.signatures_only, module.functions())
+    reduce_to_signatures(module, context)
+    CallGraph(module).unshare_all()  # A shared function may get different variables.
+    return before != (module.signatures_only, module.functions())
 
 
 def _decline_unstored(module: Module, context: Context) -> None:
@@ -100,11 +106,8 @@ def _refuse_if_too_large(variables: list[Variable]) -> None:
 
 def _plan(module: Module, uses: dict[Variable, Uses]) -> dict[Variable, str | None]:
     """For each variable, why it has to stay, or None."""
-    plan = {
-        variable: obstacles.why_not_followable(module, uses[variable], reducing=True)
-        or (None if variable.value.is_plain else f"holds a {variable.value.dtype.name}")
-        for variable in uses
-    }
+    plan = obstacles.unfollowable(module, uses, reducing=True)
+    plan |= {v: f"holds a {v.value.dtype.name}" for v in uses if not v.value.is_plain}
     written = [variable for variable in uses if uses[variable].writes and not plan[variable]]
     # Python can read the variables of a live function.
     kept = written if module.is_live else _observed(module, written, uses)

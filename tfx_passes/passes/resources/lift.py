@@ -66,6 +66,7 @@ class _Entry:
         roots = [value for value in sources if is_handle(value) and resource_root(value) is value]
         uses = handle_uses(module, roots, set(running), self.effects)
         self.uses = {root: uses[root] for root in roots if _is_variable(root, uses[root])}
+        self.unfollowable = obstacles.unfollowable(module, self.uses, reducing=False)
         self.outsiders = [node for node in running if self.uses and self._lets_others_in(node)]
         order = schedule(function, self.effects, self.lanes, set(self.outsiders))
         self.order = [node for node in order if not self.lanes or self.lanes.get(node, 0) & 1]
@@ -176,7 +177,7 @@ def _why_not(entry: _Entry, root: Value) -> str | None:
         return "is a TF1 reference; 'state-to-io' takes those"
     if root.node in entry.function.nodes and root.node.op not in ("VarHandleOp", *op_facts.FEEDS):
         return "is chosen at run time, so it may alias another"
-    if reason := obstacles.why_not_followable(entry.module, uses, reducing=False):
+    if reason := entry.unfollowable[root]:
         return reason
     content = content_of(root, uses)
     if content is None or content[0] in (tf.variant, tf.resource):

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.op_facts import has_v1_control_flow
 from tfx_passes.analysis.variables import Uses
-from tfx_passes.ir import Loop, Module, Node, Region
+from tfx_passes.ir import Function, Loop, Module, Node, Region
 from tfx_passes.passes.keep_signatures import stays_sealed, why_not_reducible
 from tfx_passes.passes.resources.decompose import why_not_decomposable
 from tfx_passes.passes.resources.decompose.rewrite import variables_of
@@ -24,19 +24,29 @@ def why_variables_stay(module: Module) -> str | None:
     return None if module.is_live else why_not_reducible(module)
 
 
-def why_not_followable(module: Module, uses: Uses, reducing: bool) -> str | None:
+def unfollowable(module: Module, uses: Mapping[Key, Uses], reducing: bool) -> dict[Key, str | None]:
     """``reducing`` is for passes that first reduce the model to its signatures."""
+    regions = dict.fromkeys(region for found in uses.values() for region in found.regions)
+    fixed = {
+        function
+        for function in {function for region in regions for function in region.functions}
+        if (stays_sealed(module, function) if reducing else function.sealed)
+        or has_v1_control_flow(function)
+    }
+    pins_stay = not reducing or module.is_live or module.signatures_only
+    return {key: _why_not_followable(uses[key], fixed, pins_stay) for key in uses}
+
+
+def _why_not_followable(uses: Uses, fixed: set[Function], pins_stay: bool) -> str | None:
     for _, reason in uses.escapes:
         return f"cannot be followed: {reason}"
     for function in (function for region in uses.regions for function in region.functions):
-        is_sealed = stays_sealed(module, function) if reducing else function.sealed
-        if is_sealed or has_v1_control_flow(function):
+        if function in fixed:
             return f"is passed to {function.name!r}, which cannot be edited"
-    if not reducing or module.is_live or module.signatures_only:
-        copies = [handle.node for handle in uses.handles if handle.node.inputs]
-        for node in (*uses.reads, *uses.writes, *copies, *(region.node for region in uses.regions)):
-            if node.pinned:
-                return f"is used by {node.name!r}, which the model refers to by name"
+    copies = [handle.node for handle in uses.handles if handle.node.inputs]
+    for node in (*uses.reads, *uses.writes, *copies, *(region.node for region in uses.regions)):
+        if node.pinned and pins_stay:
+            return f"is used by {node.name!r}, which the model refers to by name"
     return None
 
 

@@ -79,8 +79,9 @@ def plan_state(module: Module, uses: dict[Variable, Uses]) -> dict[Variable, str
     if module.is_live:
         return dict.fromkeys(written, "is shared with Python; save the function as a SavedModel")
     effects, lanes, loading = Effects(), _signature_lanes(module), ancestors(module.setup)
+    unfollowable = obstacles.unfollowable(module, {v: uses[v] for v in written}, reducing=True)
     plan = {
-        variable: obstacles.why_not_followable(module, uses[variable], reducing=True)
+        variable: unfollowable[variable]
         or _why_not_storable(variable)
         or _why_not_in_signatures(variable, uses[variable], effects, lanes, loading)
         or obstacles.why_not_forwardable(uses[variable], effects)
