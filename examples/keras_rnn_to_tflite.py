@@ -66,8 +66,10 @@ def main() -> None:
         print("\n2. tfx_passes.transform_saved_model(original, transformed, target='tflite')")
         report = tfx_passes.transform_saved_model(original, transformed, target="tflite")
         for entry in report.passes:
-            for what, count in entry.changes.items():
-                print(f"   {entry.name}: {count} {what}")
+            if entry.name in ("freeze", "lower-tensor-lists"):
+                changes = ", ".join(f"{count} {what}" for what, count in entry.changes.items())
+                print(f"   {entry.name}: {changes}")
+        print(f"   {report.nodes_before} nodes before, {report.nodes_after} after")
 
         print("\n3. The stock converter, on the result")
         flatbuffer = convert(transformed)

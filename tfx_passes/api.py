@@ -80,7 +80,10 @@ def transform_into(
         try:
             report.checks = check_output(source, staged.model, target, given, tolerance)
         except CheckError as error:
-            raise CheckError(f"the check failed, so nothing was written: {error}") from error
+            message = f"the check failed, so nothing was written: {error}"
+            if manager.capacity:
+                message += f"; if the calls exceed capacity {manager.capacity}, give other --inputs"
+            raise CheckError(message) from error
     return report
 
 

@@ -6,12 +6,9 @@ import shutil
 import sys
 import threading
 
+from tfx_passes.errors import printable
+
 _SECONDS_BETWEEN_LINES = 3.0
-
-
-def printable(line: str) -> str:
-    """Names come from the model, so control characters are spelled out."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
 
 
 def show(text: str) -> None:
