@@ -27,7 +27,8 @@ def requests_of(module: Module) -> list[list[Node]]:
     singles = [
         *graph.exit.predecessors(),
         *(node for node in graph.nodes if node.pinned),
-        *(state.handle.node for state in (*module.variables, *module.tables)),
+        *(variable.handle.node for variable in module.variables),
+        *(table.handle.node for table in module.tables),
     ]
     return requests + [[node] for node in dict.fromkeys(singles) if node not in in_signatures]
 

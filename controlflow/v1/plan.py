@@ -56,6 +56,7 @@ class Plan:
         is_top_level = function is module.graph and not module.is_live
         self.ordered: set[Node] = set()  # It matters when these run,
         self.required: set[Node] = set()  # and that these do.
+        self.pure: set[Node] = set()
         self._classify(effects)
         requests = requests_of(module) if is_top_level else []
         roots = [node for request in requests for node in request]
@@ -87,6 +88,8 @@ class Plan:
                 effect = effects.of(node)
                 if effect.is_ordered or node.op in op_facts.CHECKS:
                     self.ordered.add(node)
+                if effect.is_pure:
+                    self.pure.add(node)
                 if effect.must_run:
                     self.required.add(node)
 

@@ -10,6 +10,7 @@ from controlflow.v1.frames import ENTERS, EXITS, MERGES, Frame
 from controlflow.v1.loops import LoopBuilder
 from controlflow.v1.plan import Plan, is_plain_identity, is_small_constant, reads_reference
 from controlflow.v1.references import declaration_of, reopen, shared_reference
+from controlflow.v1.repeats import Repeats
 from tfx_passes.analysis.op_facts import V1_CONTROL_FLOW
 from tfx_passes.ir import Builder, Function, Node, Value
 
@@ -34,6 +35,7 @@ class _Restructuring:
         # to wait for besides the value.
         self.after_node: dict[Node, Waits] = {}
         self.after_value: dict[Value, Waits] = {}
+        self.repeats = Repeats(self.wiring, self.after_node)
         self.loops: dict[Frame, LoopBuilder] = {}
         self._reopened: dict[tuple[Node, Function], Value] = {}
         self._variables: dict[Node, Node] = {}  # The original of each reopened variable.
@@ -97,7 +99,11 @@ class _Restructuring:
             if not (function is before.function is self.plan.function and before in self.kept):
                 waits += self.after_node.get(before, ())
                 node.remove_control(before)
+        operands = [self.aliases.get(value, value) for value in node.inputs]
         node.set_inputs([self._operand(value, block, waits) for value in node.inputs])
+        is_in_branch = block.site is not None and block.site.decision is not None
+        if is_in_branch and node in self.plan.pure and not any(v.is_ref for v in node.inputs):
+            self.repeats.operands[node] = operands
         if function is not node.function:
             del node.function.nodes[node]
             node.function = function
@@ -130,7 +136,7 @@ class _Restructuring:
                 return self._reopen(variable, function)
         if value in self.wiring.constants and value.node in self.kept and not block.site:
             return value
-        return self.wiring.fetch(value, block)
+        return self.repeats.fetch(value, block)
 
     def _reopen(self, variable: Node, function: Function) -> Value:
         if variable.function is function:

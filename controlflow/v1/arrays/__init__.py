@@ -36,7 +36,7 @@ class ConvertTensorArrays(Pass):
         except UnconvertibleError as error:
             context.declined(error.node, error.reason)
             return
-        if threading.handles.touches_graph or not threading.handles.families:
+        if threading.handles.unfetched:  # They were not followed, so they cannot stay.
             context.changed("nodes removed", remove_unfetched(module))
         threading.rewrite()
         for family in threading.handles.families:

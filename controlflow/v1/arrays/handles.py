@@ -14,6 +14,7 @@ from controlflow.v1.frames import UnconvertibleError
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.op_facts import has_v1_control_flow
 from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, ancestors, region_of
+from tfx_passes.ir.module import callees_first
 
 CREATIONS = ("TensorArrayV3", "StackV2")
 GRADIENTS = ("TensorArrayGradV3", "TensorArrayGradWithShape")
@@ -87,17 +88,18 @@ class Handles:
     def __init__(self, module: Module) -> None:
         self.calls = CallGraph(module)
         self._editable = {f for f in module.editable_functions() if not has_v1_control_flow(f)}
-        self._unfetched: set[Node] = set()
-        if not module.is_live:
+        self.unfetched: set[Node] = set()
+        if not (module.is_live or module.has_objects):
             roots = [node for request in requests_of(module) for node in request]
-            self._unfetched = set(module.graph.nodes) - ancestors(roots)
+            self.unfetched = set(module.graph.nodes) - ancestors(roots)
+        called = [f for n in module.graph.nodes if n not in self.unfetched for f in n.callees()]
+        running = {module.graph, *callees_first([*called, *module.exported])}
         self.nodes = [
             node
             for function in module.editable_functions()
-            for node in function.nodes
-            if is_array_op(node.op) and node not in self._unfetched
+            for node in (function.nodes if function in running else ())
+            if is_array_op(node.op) and node not in self.unfetched
         ]
-        self.touches_graph = any(is_array_op(node.op) for node in module.graph.nodes)
         self._origins: dict[Value, dict[_Origin, None]] = defaultdict(dict)
         self._pooled: set[Node] = set()
         self._pushed: dict[Node, dict[_Origin, None]] = defaultdict(dict)  # By stack.
@@ -108,7 +110,6 @@ class Handles:
             self._check_op(node)
         self._follow()
         self.families, self.arrays = self._group()
-        self.touches_graph |= any(value.node.function is module.graph for value in self.arrays)
         for value in self.arrays:
             self._check_sources(value)
         self._describe_elements()
@@ -132,7 +133,7 @@ class Handles:
             handle, origin = pending.pop()
             if origin not in self._origins[handle]:
                 self._origins[handle][origin] = None
-                for user in (user for user in handle.users if user not in self._unfetched):
+                for user in (user for user in handle.users if user not in self.unfetched):
                     for position in (i for i, v in enumerate(user.inputs) if v is handle):
                         pending += self._next(user, position, origin)
         for node in self.nodes:

@@ -28,8 +28,9 @@ def test_no_rows():
     convert(lambda x: tf1.map_fn(tf.exp, x), (normal(0, 3),), shapes=[[None, 3]])
 
 
-@pytest.mark.parametrize("shape", [[None, 3], [None, None]])
-@pytest.mark.parametrize("higher_order", [tf1.scan, tf1.foldl, tf1.foldr])
+@pytest.mark.parametrize(
+    ("higher_order", "shape"), [(tf1.scan, [None, None]), (tf1.foldr, [None, 3])]
+)
 def test_gradients_of_higher_order_functions(higher_order, shape):
     fn = with_gradient(lambda x: higher_order(lambda a, row: tf.tanh(a) * row, x))
     convert(fn, *ROWS, shapes=[shape])

@@ -49,6 +49,16 @@ def test_conds_that_feed_each_other_stay_apart():
     assert convert(fn, *SIGNS, (0.5,)).ops["If"] == 4
 
 
+@pytest.mark.parametrize(("shape", "exponentials"), [([2], 1), ([None], 2)])
+def test_a_gradient_branch_repeats_only_work_of_varying_shape(shape, exponentials):
+    def fn(x):
+        y = tf1.cond(x[0] > 0, lambda: tf.exp(x) * x, lambda: -x)
+        return y, tf.gradients(y * y, x)
+
+    ops = convert(fn, ([1.0, 2.0],), ([-1.0, 2.0],), shapes=[shape]).ops
+    assert (ops["If"], ops["Exp"]) == (2, exponentials)
+
+
 def test_a_branch_that_cannot_run_is_dropped():
     def fn(x):
         p = x > 0
@@ -193,6 +203,22 @@ def test_an_effect_that_nothing_waits_for_still_does_not_run():
         return y
 
     assert convert(fn, (2.0,), (2.0,)).ops["AssignAddVariableOp"] == 0
+
+
+def test_a_frozen_graph():
+    def fn(x, n):
+        v = tf1.Variable(3.0, use_resource=True)
+        step = lambda y: tf1.cond(y > 0, lambda: y * v, lambda: y - v)  # noqa: E731
+        return tf1.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, step(y)), (0, x))[1]
+
+    model = build(fn, COUNTS[0])
+    with tf.Graph().as_default(), tf1.Session() as session:
+        tf.import_graph_def(model.graph_def, name="")
+        session.run("init")
+        kept = [name.partition(":")[0] for name in model.outputs]
+        frozen = tf1.graph_util.convert_variables_to_constants(session, model.graph_def, kept)
+    frozen.node.add(name="init", op="NoOp")
+    assert convert(Model(frozen, model.outputs), *COUNTS).ops["ReadVariableOp"] == 0
 
 
 def test_a_variable_initialised_from_another():

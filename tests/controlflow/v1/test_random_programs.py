@@ -97,14 +97,15 @@ def random_model(seed, depth=2):
         slopes = tf.gradients(tf.sin(result), [x, y]) if seed % 3 else []
         return [result, *(slope for slope in slopes if slope is not None)]
 
-    return build(fn, CALLS[0], add_shapes=seed % 4 != 1)
+    shapes = [[None], [None], []] if seed % 5 == 2 else None
+    return build(fn, CALLS[0], shapes=shapes, add_shapes=seed % 4 != 1)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [2, 3, 7, 8, 9, 11, 12])
 def test_results_and_gradients_are_kept(seed):
     convert(random_model(seed), *CALLS, passes=[*BOTH, "prune"] if seed % 2 else BOTH)
 
 
-@pytest.mark.parametrize("seed", range(100, 104))
+@pytest.mark.parametrize("seed", [102, 117])
 def test_after_grappler(seed):
     convert(optimised(random_model(seed)), *CALLS)

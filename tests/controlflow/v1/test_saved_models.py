@@ -6,7 +6,8 @@ import tensorflow as tf
 
 import tfx_passes
 from tests.controlflow.v1.support import BOTH, assert_declined, assert_same, tf1, v1_graph
-from tests.support import normal, saved_ops
+from tests.support import f32, normal, saved_ops
+from tests.support import save as save_tf2
 from tfx_passes.checking.consumers import open_model
 from tfx_passes.io.saved_model import read_saved_model
 
@@ -93,6 +94,17 @@ def test_a_collected_node_inside_a_branch_is_declined(tmp_path):
 
     source = save(tmp_path / "in", lambda x: tf1.cond(x > 0, lambda: branch(x), lambda: x), [])
     assert_declined(read_saved_model(source).module, "keep-signatures", "cond/culprit")
+
+
+def test_a_tf1_model_inside_a_tf2_one(tmp_path):
+    inner = tf.saved_model.load(str(save(tmp_path / "tf1", cond_in_map, [None, 3])))
+    call = inner.signatures["serving_default"]
+    source = save_tf2(tmp_path / "in", lambda x: call(x=x), [inner], x=f32(None, 3))
+    report = tfx_passes.transform_saved_model(source, tmp_path / "out", BOTH)
+    assert not report.declined
+    assert not {"Switch", "TensorArrayV3"} & saved_ops(tmp_path / "out").keys()
+    x = normal(6, 3)
+    assert_same(open_model("tf", tmp_path / "out")({"x": x}), call(x=tf.constant(x)))
 
 
 def running_sum(x):
