@@ -67,7 +67,7 @@ class PassManager:
         for number, step in enumerate(pipeline, 1):
             progress.info("pass %d of %d: %s", number, len(pipeline), step)
             report.passes.append(self._run_pass(step, number, module))
-        if report.changed and not self.verify_each:
+        if pipeline and not self.verify_each:
             _verify(module, InvalidGraphError, "a pass broke the graph; --verify shows which")
         report.nodes_after = _count_nodes(module) if pipeline else report.nodes_before
         return report

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -57,7 +59,7 @@ def test_effects_keep_their_order(passes):
     kinds = ("AssignVariableOp", "AssignAddVariableOp", "ReadVariableOp")
     effects = [node for node in outcome.module.graph.sorted_nodes() if node.op in kinds]
     assert [node.op for node in effects if node.op != kinds[2]] == [kinds[0], kinds[1], kinds[0]]
-    assert all(a in ancestors([b]) for a, b in zip(effects, effects[1:], strict=False))
+    assert all(a in ancestors([b]) for a, b in itertools.pairwise(effects))
 
 
 def test_assertion_in_a_call_whose_result_is_unused_still_fails():

@@ -38,9 +38,8 @@ class NamedGraph:
         except KeyError as error:
             raise ModelError(f"the gradient function {error} is missing; export again") from None
         # What nothing calls is there for someone who knows it by name.
-        called = {
-            f for g in (module.graph, *library.values()) for n in g.nodes for f in n.callees()
-        }
+        callers = (n for f in (module.graph, *library.values()) for n in f.nodes if n.proto is None)
+        called = {callee for node in callers for callee in node.callees()}
         module.exported = dict.fromkeys(f for f in library.values() if f not in called)
         module.exported |= dict.fromkeys(module.gradients.values())
         module.exported |= {f: None for pair in module.function_gradients.items() for f in pair}

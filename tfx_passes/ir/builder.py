@@ -52,6 +52,8 @@ class Builder:
                 attrs[port.number_attr] = len(values)
             if port.type_attr and values:
                 attrs[port.type_attr] = dtypes[0]
+        if missing := [name for name in definition.attr_types if name not in attrs]:
+            raise InvalidGraphError(f"the op {op!r} needs the attribute {missing[0]!r}")
         results = [dtype for port in definition.outputs for dtype in port.dtypes(attrs)]
         shapes = [UNKNOWN_SHAPE] * len(results)
         if results and not definition.takes_functions:

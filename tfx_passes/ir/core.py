@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfx_passes.errors import InvalidGraphError
 from tfx_passes.ir import attrs as attr_codec
 from tfx_passes.ir.attrs import UNKNOWN_SHAPE
+from tfx_passes.ir.op_defs import REFERENCE_OFFSET, may_call
 from tfx_passes.ir.tensor import Tensor
 
 # Ops that exist only in the IR.
@@ -59,7 +60,7 @@ class Value:
     @property
     def is_ref(self) -> bool:
         """Whether this is a TF1 reference, whose content depends on when it is read."""
-        return self.dtype.base_dtype != self.dtype
+        return self.dtype.as_datatype_enum > REFERENCE_OFFSET
 
     def source(self) -> Value:
         """The same tensor, before any Identity."""
@@ -173,8 +174,7 @@ class Node:
     def callees(self) -> list[Function]:
         """The functions that the attributes name."""
         found = []
-        # Nodes that name functions are decoded when they are loaded.
-        for value in (self._attrs or {}).values():
+        for value in self.attrs.values() if may_call(self.op) else ():
             if isinstance(value, Function):
                 found.append(value)
             elif isinstance(value, tuple) and value and isinstance(value[0], Function):
@@ -183,7 +183,7 @@ class Node:
 
     def map_callees(self, replace: Callable[[Function], Function]) -> None:
         """Call ``replace`` on each function that the attributes name, and use its result."""
-        for key, value in (self._attrs or {}).items():
+        for key, value in self.attrs.items() if may_call(self.op) else ():
             if isinstance(value, Function):
                 self.attrs[key] = replace(value)
             elif isinstance(value, tuple) and value and isinstance(value[0], Function):
@@ -316,31 +316,39 @@ class Function:
 
     def sorted_nodes(self) -> list[Node]:
         """The nodes with producers first; the back edges of TF1 loops do not count."""
-        order: list[Node] = []
-        finished: dict[Node, bool] = {param.node: True for param in self.params}
-        for root in self.nodes:
-            if root in finished:
-                continue
-            finished[root] = False
-            stack = [(root, root.predecessors())]
-            while stack:
-                node, pending = stack[-1]
-                for before in pending:
-                    if before.op in BACK_EDGE_OPS and node.op in ("Merge", "RefMerge"):
-                        continue
-                    state = finished.get(before)
-                    if state is None:
-                        finished[before] = False
-                        stack.append((before, before.predecessors()))
-                        break
-                    if not state:
-                        raise InvalidGraphError(
-                            f"{before.name!r} in {self.name!r} depends on its own result"
-                        )
-                else:
-                    finished[node] = True
-                    order.append(stack.pop()[0])
-        return order
+        order = dict.fromkeys(param.node for param in self.params)
+        for node in self.nodes:
+            # Most nodes already come after their operands.
+            for value in node.inputs:
+                if value.node not in order:
+                    break
+            else:
+                if not node.controls:
+                    order[node] = None
+            if node not in order:
+                self._add_in_order(node, order)
+        return list(order)[len(self.params) :]
+
+    def _add_in_order(self, root: Node, order: dict[Node, None]) -> None:
+        path = {root: root.predecessors()}
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            for before in path[node]:
+                if before in order:
+                    continue
+                if before.op in BACK_EDGE_OPS and node.op in ("Merge", "RefMerge"):
+                    continue
+                if before in path:
+                    raise InvalidGraphError(
+                        f"{before.name!r} in {self.name!r} depends on its own result"
+                    )
+                path[before] = before.predecessors()
+                stack.append(before)
+                break
+            else:
+                del path[node]
+                order[stack.pop()] = None
 
     def __repr__(self) -> str:
         return f"<Function {self.name}>"

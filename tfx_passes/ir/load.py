@@ -15,7 +15,7 @@ from tfx_passes.errors import InvalidGraphError, ModelError
 from tfx_passes.ir import attrs as attr_codec
 from tfx_passes.ir.attrs import UNKNOWN_SHAPE, decode, decode_shape
 from tfx_passes.ir.core import DIRECT_CALL, Function, Node, Spec, Value
-from tfx_passes.ir.op_defs import OpDef, dtype_of, op_def
+from tfx_passes.ir.op_defs import OpDef, Port, dtype_of, op_def
 from tfx_passes.ir.regions import region_of
 
 # A region's operands and results say all of this.
@@ -113,6 +113,8 @@ class _Loader:
         self.nodes = {param.node.name: param.node for param in function.params}
         # Keyed as inputs spell them: "node:port:0" in a function, "node" or "node:1" outside.
         self.values = {param.node.name: param for param in function.params}
+        # Most ops have one result, whose dtype needs one attribute at most.
+        self._plain_ops: dict[str, Port] = {}
 
     def load_body(self, fdef: FunctionDef) -> None:
         self.load_nodes(fdef.node_def)
@@ -125,10 +127,11 @@ class _Loader:
             value.handle_data = value.handle_data or _handle_data(arg)
 
     def load_nodes(self, protos: Iterable[Any]) -> None:
-        loaded = []
+        inputs = []
         for proto in protos:
+            inputs.append(proto.input[:])  # Far quicker than iterating over the field.
             try:
-                loaded.append((self._create(proto), proto.input))
+                self._create(proto)
             except ModelError as error:
                 raise ModelError(f"{self._describe(proto.name)}: {error}") from None
             except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -136,7 +139,7 @@ class _Loader:
                     f"{self._describe(proto.name)} has a missing or invalid attribute ({error}); "
                     "export the model again"
                 ) from None
-        for node, names in loaded:
+        for node, names in zip(self.function.nodes, inputs, strict=True):
             self._connect(node, names)
         try:
             self.function.sorted_nodes()
@@ -146,33 +149,33 @@ class _Loader:
     def _describe(self, name: str) -> str:
         return f"node {name!r}" + (f" in {self.function.name!r}" if self.in_function else "")
 
-    def _create(self, proto: Any) -> Node:
+    def _create(self, proto: Any) -> None:
         op, name = proto.op, proto.name
         if name in self.nodes:
             raise ModelError("another node has the same name; export the model again")
-        definition = None if op in self.library else op_def(op)
-        node = Node(self.function, op, name, None, proto.device)
+        node = self.nodes[name] = Node(self.function, op, name, None, proto.device)
         node.proto = proto
-        self.nodes[name] = node
         self.function.nodes[node] = None
-        if definition is None:
-            self._make_direct_call(node)
-        elif definition.takes_functions:
-            self._decode_with_functions(node, definition)
-        elif len(definition.outputs) == 1 and (port := definition.outputs[0]).is_single:
-            # Most nodes: one result, whose dtype needs one attribute at most.
-            saved = proto.attr
-            if port.type_attr in saved and not port.is_ref:
+        if op in self._plain_ops:
+            port, saved = self._plain_ops[op], proto.attr
+            if port.type_attr in saved:
                 dtype = dtype_of(saved[port.type_attr].type)
             else:
                 (dtype,) = port.dtypes(_SavedAttrs(op, saved))
             value = Value(node, 0, dtype, None)
-            node.outputs.append(value)
+            node.outputs = [value]
             self.values[f"{name}:{port.name}:0" if self.in_function else name] = value
+            return
+        definition = None if op in self.library else op_def(op)
+        if definition is None:
+            self._make_direct_call(node)
+        elif definition.takes_functions:
+            self._decode_with_functions(node, definition)
         else:
-            attrs = _SavedAttrs(op, proto.attr)
-            self._add_outputs(node, [(p.name, p.dtypes(attrs)) for p in definition.outputs])
-        return node
+            attrs, ports = _SavedAttrs(op, proto.attr), definition.outputs
+            self._add_outputs(node, [(port.name, port.dtypes(attrs)) for port in ports])
+            if len(ports) == 1 and ports[0].is_single and not ports[0].is_ref:
+                self._plain_ops[op] = ports[0]
 
     def _add_outputs(self, node: Node, ports: Iterable[tuple[str, list[tf.DType]]]) -> None:
         for port, dtypes in ports:

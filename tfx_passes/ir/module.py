@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tfx_passes.errors import InvalidGraphError
 from tfx_passes.ir.core import Function, Node, Value
+from tfx_passes.ir.op_defs import may_call
 from tfx_passes.ir.tensor import Tensor
 
 
@@ -85,7 +86,7 @@ class Module:
 
 def _direct_callees(function: Function) -> Iterator[Function]:
     for node in function.nodes:
-        if node.proto is None:
+        if may_call(node.op):
             yield from node.callees()
 
 

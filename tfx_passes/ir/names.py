@@ -18,3 +18,12 @@ class Namer:
             name = f"{hint}_{last[hint]}"
         last[name] = 0
         return name
+
+    def claim_all(self, hints: list[str]) -> list[str]:
+        """``claim`` for each hint, at once where none of them repeats."""
+        fresh = dict.fromkeys(hints, 0)
+        if len(fresh) < len(hints) or not fresh.keys().isdisjoint(self._last_suffix.keys()):
+            return [self.claim(hint) for hint in hints]
+        fresh.update(self._last_suffix)
+        self._last_suffix = fresh
+        return hints

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfx_passes._tf_private import registered_op_def
 
 dtype_of = functools.cache(tf.as_dtype)
-_REFERENCE_OFFSET = 100  # DT_FLOAT_REF - DT_FLOAT
+REFERENCE_OFFSET = 100  # DT_FLOAT_REF - DT_FLOAT
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Port:
             return list(attrs[self.type_list_attr])
         dtype = attrs[self.type_attr] if self.dtype is None else self.dtype
         if self.is_ref:
-            dtype = dtype_of(dtype.base_dtype.as_datatype_enum + _REFERENCE_OFFSET)
+            dtype = dtype_of(dtype.base_dtype.as_datatype_enum + REFERENCE_OFFSET)
         return [dtype] * (attrs[self.number_attr] if self.number_attr else 1)
 
     @property
@@ -89,3 +89,10 @@ def op_def(op: str) -> OpDef | None:
             any("func" in attr.type for attr in proto.attr),
         )
     return _known[op]
+
+
+@functools.cache
+def may_call(op: str) -> bool:
+    """Whether the attributes of ``op`` can name functions."""
+    definition = op_def(op)
+    return definition is None or definition.takes_functions

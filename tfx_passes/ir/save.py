@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -92,7 +93,8 @@ class _LibrarySaver:
         self.names |= {f: namer.claim(f.name) for f in functions if f not in self.names}
         self.result_names: dict[Function, list[str]] = {}
         self.stateful: set[Function] = set()
-        self.node_names: dict[Function, Collection[str]] = {}
+        # The first part of the name of each node of a function; seldom needed.
+        self.scopes: dict[Function, Callable[[], set[str]]] = {}
 
     def save(self, library: FunctionDefLibrary) -> None:
         for function in self.functions:
@@ -116,9 +118,11 @@ class _LibrarySaver:
                 attrs["_output_shapes"] = [param.shape]
             for key, value in attrs.items():
                 encode(value, fdef.arg_attr[index].attr[key], self.names)
-        names |= {node: namer.claim(node.name) for node in function.nodes if not node.pinned}
+        _name_the_rest(function, names, namer)
         self.avoid_inlined_names(names, namer, fixed=())
-        self.node_names[function] = names.values()
+        self.scopes[function] = functools.cache(
+            lambda: {"Identity", *(name.partition("/")[0] for name in names.values())}
+        )
 
         writer = _NodeWriter(self, names, function.params, in_function=True)
         writer.write(function.nodes, fdef.node_def)
@@ -139,12 +143,8 @@ class _LibrarySaver:
         Grappler inlines under just such names, and aborts the process if one is taken.
         """
         calls = [node for node in names if node.op in CALL_OPS]
-        scopes = {
-            callee: {"Identity", *(name.partition("/")[0] for name in self.node_names[callee])}
-            for callee in {call.attrs["f"] for call in calls}
-        }
         while calls:
-            taken = {names[call]: scopes[call.attrs["f"]] for call in calls}
+            taken = {names[call]: self.scopes[call.attrs["f"]] for call in calls}
             clashing = [
                 node
                 for node, name in names.items()
@@ -177,10 +177,15 @@ class _LibrarySaver:
             fdef.ret[name] = reference
 
 
-def _clashes(name: str, taken: Mapping[str, set[str]]) -> bool:
+def _name_the_rest(function: Function, names: dict[Node, str], namer: Namer) -> None:
+    nodes = [node for node in function.nodes if node not in names]
+    names.update(zip(nodes, namer.claim_all([node.name for node in nodes]), strict=True))
+
+
+def _clashes(name: str, taken: Mapping[str, Callable[[], set[str]]]) -> bool:
     prefix, *parts = name.split("/")
     for part in parts:
-        if part in taken.get(prefix, ()):
+        if prefix in taken and part in taken[prefix]():
             return True
         prefix = f"{prefix}/{part}"
     return False
@@ -219,7 +224,7 @@ def _save_top_level(
         else:
             aliases[namer.claim(name)] = values
     fixed = set(names)
-    names |= {node: namer.claim(node.name) for node in graph.nodes if node not in fixed}
+    _name_the_rest(graph, names, namer)
     library.avoid_inlined_names(names, namer, fixed)
 
     writer = _NodeWriter(library, names, [], in_function=False)
@@ -249,9 +254,19 @@ class _NodeWriter:
 
     def write(self, nodes: Mapping[Node, None], protos: Any) -> None:
         names, references = self.names, self.references
+        definitions = {op: op_def(op) for op in {node.op for node in nodes}}
+        self.saw_state = any(d is not None and d.is_stateful for d in definitions.values())
+        suffixes = {
+            op: f":{d.outputs[0].name}:0" if self.in_function else ""
+            for op, d in definitions.items()
+            if d is not None and len(d.outputs) == 1 and d.outputs[0].is_single
+        }
         for node in nodes:
-            self._name_outputs(node)
-        present = set(names.values())
+            if node.op in suffixes:  # Most nodes.
+                references[node.outputs[0]] = names[node] + suffixes[node.op]
+            else:
+                self._name_outputs(node)
+        colocated = []
         for node in nodes:
             proto = protos.add()
             if node.proto is None:
@@ -260,17 +275,18 @@ class _NodeWriter:
                 proto.CopyFrom(node.proto)
                 proto.ClearField("input")
             proto.name, proto.device = names[node], node.device
-            inputs = [references[value] for value in node.inputs]
+            inputs = list(map(references.__getitem__, node.inputs))
             if node.controls:
                 inputs += ["^" + names[before] for before in node.controls]
             proto.input.extend(inputs)
             if "_class" in proto.attr:
-                _drop_stale_colocations(proto, present)
+                colocated.append(proto)
+        present = set(names.values()) if colocated else set()
+        for proto in colocated:
+            _drop_stale_colocations(proto, present)
 
     def _name_outputs(self, node: Node) -> None:
         name, definition = self.names[node], op_def(node.op)
-        if definition is not None and definition.is_stateful:
-            self.saw_state = True
         if not self.in_function:
             for value in node.outputs:
                 self.references[value] = f"{name}:{value.index}" if value.index else name

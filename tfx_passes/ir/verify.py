@@ -41,9 +41,9 @@ def verify_function(function: Function) -> None:
 
 def _problems(node: Node, members: set[Node]) -> Iterator[str]:
     for value in node.inputs:
-        if value.node not in members or value.node.outputs[value.index : value.index + 1] != [
-            value
-        ]:
+        outputs = value.node.outputs
+        is_current = value.index < len(outputs) and outputs[value.index] is value
+        if value.node not in members or not is_current:
             yield f"it reads {value.name!r}, which is not in the function"
         if node not in value.users:
             yield f"it is not among the users of {value.name!r}"
@@ -79,7 +79,10 @@ def _op_problems(node: Node) -> Iterator[str]:
 def _dtype_problems(
     what: str, values: Sequence[Value], ports: Sequence[Port], node: Node
 ) -> Iterator[str]:
-    expected = [dtype.base_dtype.name for port in ports for dtype in port.dtypes(node.attrs)]
+    declared = [dtype for port in ports for dtype in port.dtypes(node.attrs)]
+    if declared == [value.dtype for value in values]:
+        return
+    expected = [dtype.base_dtype.name for dtype in declared]
     actual = [value.dtype.base_dtype.name for value in values]
     if actual != expected:
         yield f"its {what} are ({', '.join(actual)}), but the op declares ({', '.join(expected)})"
