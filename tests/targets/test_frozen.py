@@ -171,6 +171,26 @@ def test_unordered_increments_all_count(use_resource, tmp_path):
     assert [model(ONE)["y"] for _ in range(2)] == [111, 222]
 
 
+def test_a_tf1_loop_that_writes_a_reference(tmp_path):
+    def build(x):
+        v = v1.Variable(1.0, use_resource=False)
+
+        def body(i):
+            with tf.control_dependencies([v1.assign_add(v, x)]):
+                return i + 1
+
+        v1.disable_control_flow_v2()
+        try:
+            steps = v1.while_loop(lambda i: i < 3, body, [0])
+        finally:
+            v1.enable_control_flow_v2()
+        with tf.control_dependencies([steps]):
+            return {"serving_default": {"y": v.read_value() + 0}}
+
+    model = StatefulModel("tf", freeze(save_v1(tmp_path / "in", build)))
+    assert [model(ONE)["y"] for _ in range(2)] == [4, 7]
+
+
 def test_a_fetched_tf1_assignment_that_grows(tmp_path):
     def build(x):
         v = v1.Variable([1.0], use_resource=False, validate_shape=False)

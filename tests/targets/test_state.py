@@ -21,7 +21,7 @@ def streaming():
     def fn(x):
         for i in tf.range(tf.shape(x)[0]):
             if x[i, 0] > 0:
-                buffer.scatter_update(tf.IndexedSlices(x[i : i + 1], [count % 4]))
+                buffer.scatter_update(tf.IndexedSlices(x[i][None], [count % 4]))
                 count.assign_add(1)
             else:
                 flag.assign(~flag.read_value())
@@ -34,7 +34,7 @@ def stateful_lstm():
     keras.utils.set_random_seed(0)
     lstm = keras.layers.LSTM(2, stateful=True)
     lstm.build((1, None, 3))
-    return lambda x: {"y": lstm(x[None])}, [v.value for v in lstm.variables]
+    return lambda x: {"y": lstm(x[None])}, [v.value for v in (*lstm.weights, *lstm.states)]
 
 
 def fused_training():

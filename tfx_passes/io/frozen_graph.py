@@ -11,6 +11,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tfx_passes.analysis.op_facts import FEEDS, VARIABLE_DECLARATIONS
 from tfx_passes.base import Context
 from tfx_passes.errors import RefusedError
+from tfx_passes.io.wire import write_message
 from tfx_passes.ir import Builder, Cloner, Function, Module, Node, Value, ancestors
 from tfx_passes.ir.clone import deep_clone
 from tfx_passes.ir.names import Namer
@@ -38,7 +39,7 @@ def write_frozen_graph(module: Module, versions: Any, file: Path) -> list[str]:
         step.run(flat, Context(flat, PassReport(step.name)))
     graph_def = GraphDef(versions=versions)
     save_graph(flat, graph_def, strip_defaults=False)
-    file.write_bytes(graph_def.SerializeToString(deterministic=True))
+    write_message(graph_def, file)
     return sentences
 
 

@@ -18,8 +18,9 @@ FROZEN = Target(
     (
         "keep-signatures",
         "functionalize-control-flow",
-        "convert-tensor-arrays",
         "inline",
+        "convert-tensor-arrays",
+        "convert-reference-variables",
         *REMOVE_VARIABLES,
         "prune",
     ),

@@ -3,9 +3,11 @@ import pytest
 import tensorflow as tf
 
 import tfx_passes
-from tests.support import f32, normal, save
+from tests.support import f32, normal, save, saved_ops
+from tests.targets.test_frozen import save_v1
 from tfx_passes import testing
 from tfx_passes.analysis.op_facts import is_variable_op
+from tfx_passes.checking.consumers import open_model
 from tfx_passes.errors import RefusedError
 from tfx_passes.io.saved_model import read_saved_model
 from tfx_passes.ir import Tensor
@@ -70,6 +72,20 @@ def test_says_which_pass_takes_an_observed_write(tmp_path):
     source = save(tmp_path / "in", lambda x: {"y": v.assign_add(x) + 0}, [v], x=f32())
     report = tfx_passes.transform_saved_model(source, tmp_path / "out", FREEZE)
     assert not report.changed and "run 'state-to-io'" in report.declined[0].reason
+
+
+def test_tf1_references(tmp_path):
+    def build(x):
+        w, table, calls = (
+            tf.compat.v1.Variable(v, use_resource=False) for v in (2.0, [1.0, 5.0], 0)
+        )
+        with tf.control_dependencies([calls.assign_add(1)]):
+            return {"serving_default": {"y": x * w + tf.gather(table, 1), "w": w}}
+
+    source, out = save_v1(tmp_path / "in", build), tmp_path / "out"
+    tfx_passes.transform_saved_model(source, out, FREEZE, verify=True)
+    assert not any(map(is_variable_op, saved_ops(out)))
+    assert open_model("tf", out)({"x": np.float32(3)}) == {"y": 11, "w": 2}
 
 
 def test_refuses_more_than_two_gigabytes_without_reading_them(tmp_path):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.variables import Uses
-from tfx_passes.ir import Builder, Function, Loop, Node, Region, Value, region_of
+from tfx_passes.ir import Builder, Function, Loop, Node, Region, Value, Variable, region_of
 from tfx_passes.ir.attrs import UNKNOWN_SHAPE
 from tfx_passes.ir.core import Spec
 from tfx_passes.passes.resources.reads import read_tensor, retype
@@ -44,7 +44,7 @@ class History:
 def content_of(root: Value, uses: Uses) -> Spec | None:
     """The dtype of a variable, and a shape that fits it after any assignment."""
     attrs = root.node.attrs
-    if root.node.op in ("VarHandleOp", "VariableV2", "Variable"):
+    if root.node.op == "VarHandleOp":
         declared = [(attrs["dtype"].base_dtype, attrs["shape"])]
     else:
         declared = [handle.handle_data[0] for handle in uses.handles if handle.handle_data]
@@ -55,9 +55,15 @@ def content_of(root: Value, uses: Uses) -> Spec | None:
         return None
     dtype, shape = declared[0]
     for node in uses.writes:
-        if node.op in ("Assign", "AssignVariableOp") and not node.attrs["validate_shape"]:
+        if node.op == "AssignVariableOp" and not node.attrs["validate_shape"]:
             shape = shape.most_specific_compatible_shape(node.inputs[1].shape)
     return dtype, shape
+
+
+def shape_of_variable(variable: Variable, uses: Uses) -> tf.TensorShape:
+    """A shape that fits the stored value and all later ones."""
+    _, shape = content_of(variable.handle, uses) or (None, UNKNOWN_SHAPE)
+    return shape.most_specific_compatible_shape(variable.value.shape)
 
 
 class Forwarder:

@@ -50,14 +50,10 @@ class Freeze(Pass):
         if None in plan.values() and _make_editable(module, context):
             uses = variable_uses(module, running_nodes(module))
             plan = _plan(module, uses)
-        for variable, reason in plan.items():
-            if reason:
-                context.declined(variable.handle.node, f"variable {variable.name!r} {reason}")
-            else:
-                context.changed(
-                    "variables dropped" if uses[variable].writes else "variables frozen"
-                )
+        obstacles.report(plan, context)
         doomed = [variable for variable, reason in plan.items() if reason is None]
+        for variable in doomed:
+            context.changed("variables dropped" if uses[variable].writes else "variables frozen")
         for node in dict.fromkeys(node for variable in doomed for node in uses[variable].writes):
             _drop_write(node)
         for variable in doomed:

@@ -174,7 +174,7 @@ def _why_none(entry: _Entry) -> str | None:
 def _why_not(entry: _Entry, root: Value) -> str | None:
     uses = entry.uses[root]
     if root.is_ref:
-        return "is a TF1 reference; 'state-to-io' takes those"
+        return obstacles.IS_REFERENCE
     if root.node in entry.function.nodes and root.node.op not in ("VarHandleOp", *op_facts.FEEDS):
         return "is chosen at run time, so it may alias another"
     if reason := entry.unfollowable[root]:

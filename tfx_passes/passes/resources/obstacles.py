@@ -9,12 +9,14 @@ from typing import TypeVar
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.op_facts import has_v1_control_flow
 from tfx_passes.analysis.variables import Uses
-from tfx_passes.ir import Function, Loop, Module, Node, Region
+from tfx_passes.base import Context
+from tfx_passes.ir import Function, Loop, Module, Node, Region, Variable
 from tfx_passes.passes.keep_signatures import stays_sealed, why_not_reducible
 from tfx_passes.passes.resources.decompose import why_not_decomposable
 from tfx_passes.passes.resources.decompose.rewrite import variables_of
 
 Key = TypeVar("Key")
+IS_REFERENCE = "is a TF1 reference; run 'convert-reference-variables' first"
 
 
 def why_variables_stay(module: Module) -> str | None:
@@ -33,11 +35,13 @@ def unfollowable(module: Module, uses: Mapping[Key, Uses], reducing: bool) -> di
         if (stays_sealed(module, function) if reducing else function.sealed)
         or has_v1_control_flow(function)
     }
-    pins_stay = not reducing or module.is_live or module.signatures_only
-    return {key: _why_not_followable(uses[key], fixed, pins_stay) for key in uses}
+    loses_pins = reducing and not (module.is_live or module.signatures_only)
+    lasting = set(module.setup) if loses_pins else None
+    return {key: _why_not_followable(uses[key], fixed, lasting) for key in uses}
 
 
-def _why_not_followable(uses: Uses, fixed: set[Function], pins_stay: bool) -> str | None:
+def _why_not_followable(uses: Uses, fixed: set[Function], lasting: set[Node] | None) -> str | None:
+    """``lasting`` holds the nodes that will stay pinned, unless all of them will."""
     for _, reason in uses.escapes:
         return f"cannot be followed: {reason}"
     for function in (function for region in uses.regions for function in region.functions):
@@ -45,7 +49,7 @@ def _why_not_followable(uses: Uses, fixed: set[Function], pins_stay: bool) -> st
             return f"is passed to {function.name!r}, which cannot be edited"
     copies = [handle.node for handle in uses.handles if handle.node.inputs]
     for node in (*uses.reads, *uses.writes, *copies, *(region.node for region in uses.regions)):
-        if node.pinned and pins_stay:
+        if node.pinned and (lasting is None or node in lasting):
             return f"is used by {node.name!r}, which the model refers to by name"
     return None
 
@@ -53,7 +57,7 @@ def _why_not_followable(uses: Uses, fixed: set[Function], pins_stay: bool) -> st
 def why_not_forwardable(uses: Uses, effects: Effects) -> str | None:
     """What stops the variable's value from flowing in place of its handle."""
     for node in uses.writes:
-        if node.op in ("Assign", "AssignVariableOp"):
+        if node.op == "AssignVariableOp":
             continue
         if reason := why_not_decomposable(node):
             return f"is written by {node.op} node {node.name!r}: {reason}"
@@ -100,6 +104,17 @@ def written_together(uses: Mapping[Key, Uses], keys: Iterable[Key]) -> dict[Key,
 
 
 def spread_declines(uses: Mapping[Key, Uses], plan: dict[Key, str | None]) -> None:
-    """An optimizer op is taken apart for all of its variables or for none."""
+    """An optimizer op is rewritten for all of its variables or for none."""
+    known = {handle for found in uses.values() for handle in found.handles}
+    for key in [key for key in plan if not plan[key]]:
+        for node in uses[key].writes:
+            if not known.issuperset(variables_of(node)):
+                plan[key] = f"is updated by {node.name!r} along with a variable that is not known"
     for key, node in written_together(uses, [key for key in plan if plan[key]]).items():
         plan[key] = f"is updated by {node.name!r} along with a variable that has to stay"
+
+
+def report(plan: Mapping[Variable, str | None], context: Context) -> None:
+    for variable, reason in plan.items():
+        if reason:
+            context.declined(variable.handle.node, f"variable {variable.name!r} {reason}")

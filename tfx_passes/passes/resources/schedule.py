@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import combinations
 
 from tfx_passes.analysis.effects import Effects, is_handle
-from tfx_passes.ir import Function, Node, ancestors
+from tfx_passes.ir import Function, Module, Node, ancestors
+from tfx_passes.passes.keep_signatures import fetched_nodes
 
 # A stored model's top-level graph never runs as a whole: each way to call it is a lane, which
 # runs what its fetches wait for. A node's lanes are a bit mask, and a function has none.
@@ -20,6 +21,10 @@ def lanes_of(fetches: Iterable[Iterable[Node]]) -> dict[Node, int]:
         for node in ancestors(fetched):
             lanes[node] = lanes.get(node, 0) | 1 << lane
     return lanes
+
+
+def signature_lanes(module: Module) -> Lanes:
+    return lanes_of(fetched_nodes(module, signature) for signature in module.signatures.values())
 
 
 def covers(outer: int, inner: int) -> bool:

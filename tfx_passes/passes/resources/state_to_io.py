@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,15 +16,13 @@ from tfx_passes.ir import Builder, Module, Node, Value, Variable, ancestors
 from tfx_passes.ir.names import Namer
 from tfx_passes.passes.keep_signatures import (
     DONE,
-    fetched_nodes,
     reduce_to_signatures,
     running_nodes,
 )
 from tfx_passes.passes.resources import obstacles
-from tfx_passes.passes.resources.forwarding import Cell, Forwarder, History, content_of
+from tfx_passes.passes.resources.forwarding import Cell, Forwarder, History, shape_of_variable
 from tfx_passes.passes.resources.prepare import Preparer
-from tfx_passes.passes.resources.references import convert_references
-from tfx_passes.passes.resources.schedule import Lanes, can_be_ordered, covers, lanes_of, schedule
+from tfx_passes.passes.resources.schedule import Lanes, can_be_ordered, schedule, signature_lanes
 from tfx_passes.passes.resources.state_names import NEXT, state_names
 
 
@@ -52,9 +49,7 @@ class StateToIo(Pass):
             context.declined(module.graph.exit, reason)
             return
         plan = plan_state(module, variable_uses(module, running_nodes(module)))
-        for variable, reason in plan.items():
-            if reason:
-                context.declined(variable.handle.node, f"variable {variable.name!r} {reason}")
+        obstacles.report(plan, context)
         if None not in plan.values():
             return
         reduce_to_signatures(module, context)
@@ -78,27 +73,23 @@ def plan_state(module: Module, uses: dict[Variable, Uses]) -> dict[Variable, str
     written = [variable for variable in uses if uses[variable].writes]
     if module.is_live:
         return dict.fromkeys(written, "is shared with Python; save the function as a SavedModel")
-    effects, lanes, loading = Effects(), _signature_lanes(module), ancestors(module.setup)
+    effects, lanes, loading = Effects(), signature_lanes(module), ancestors(module.setup)
     unfollowable = obstacles.unfollowable(module, {v: uses[v] for v in written}, reducing=True)
     plan = {
         variable: unfollowable[variable]
-        or _why_not_storable(variable)
+        or _why_not_a_tensor(variable)
         or _why_not_in_signatures(variable, uses[variable], effects, lanes, loading)
         or obstacles.why_not_forwardable(uses[variable], effects)
         for variable in written
     }
-    known = {handle for variable in written for handle in uses[variable].handles}
-    for variable in written:
-        for node in uses[variable].writes if not plan[variable] else ():
-            targets = effects.of(node).writes
-            if not known.issuperset(targets):
-                plan[variable] = f"is updated by {node.name!r} along with one that is not stored"
     obstacles.spread_declines(uses, plan)
     return plan
 
 
-def _why_not_storable(variable: Variable) -> str | None:
+def _why_not_a_tensor(variable: Variable) -> str | None:
     tensor, dtype = variable.value, variable.value.dtype
+    if variable.handle.is_ref:
+        return obstacles.IS_REFERENCE
     if dtype == tf.string:
         if any(item.endswith(b"\0") for item in tensor.numpy().flat):
             return "holds a string that ends in a zero byte, which an .npz file would lose"
@@ -120,28 +111,14 @@ def _why_not_in_signatures(
     return None
 
 
-def _signature_lanes(module: Module) -> Lanes:
-    return lanes_of(fetched_nodes(module, signature) for signature in module.signatures.values())
-
-
 def _forward(module: Module, variables: list[Variable]) -> dict[Variable, History]:
     """Replace the variables by placeholders and pure ops."""
     graph, uses = module.graph, variable_uses(module, module.graph.nodes)
-    cells = {}
-    for variable in variables:
-        _, shape = content_of(variable.handle, uses[variable]) or (None, tf.TensorShape(None))
-        shape = shape.most_specific_compatible_shape(variable.value.shape)
-        cells[variable] = Cell(variable.handle, variable.value.dtype, shape)
-    references = [variable for variable in variables if variable.handle.is_ref]
-    writes = [node for variable in references for node in uses[variable].writes]
-    convert_references(
-        [variable.handle for variable in references],
-        functools.partial(_writes_before_fetch, module, _signature_lanes(module), writes),
-    )
+    cells = {v: Cell(v.handle, v.value.dtype, shape_of_variable(v, uses[v])) for v in variables}
     roots = {variable.handle for variable in variables}
-    Preparer(module).prepare(graph, roots, functools.partial(_signature_lanes, module))
+    Preparer(module).prepare(graph, roots, functools.partial(signature_lanes, module))
 
-    uses, effects, lanes = variable_uses(module, graph.nodes), Effects(), _signature_lanes(module)
+    uses, effects, lanes = variable_uses(module, graph.nodes), Effects(), signature_lanes(module)
     order = schedule(graph, effects, lanes)
     builder = Builder(graph)
     initial = {c: builder.op("Placeholder", dtype=c.dtype, shape=c.shape) for c in cells.values()}
@@ -156,23 +133,18 @@ def _forward(module: Module, variables: list[Variable]) -> dict[Variable, Histor
     return {variable: histories[cell] for variable, cell in cells.items()}
 
 
-def _writes_before_fetch(
-    module: Module, lanes: Lanes, writes: Iterable[Node], slot: int
-) -> list[Node]:
-    signatures = enumerate(module.signatures.values())
-    mask = sum(1 << lane for lane, signature in signatures if slot in signature.outputs.values())
-    return [node for node in writes if covers(lanes[node], mask)]
-
-
 def _drop_unobserved(module: Module, histories: dict[Variable, History]) -> list[Variable]:
     """Return the others: those whose value before a call can reach an output or an effect."""
     masks = [1 << lane for lane in range(len(module.signatures))]
     # What the next call can see, this one has to compute.
     finals = {h.initial.node: [h.latest(mask) for mask in masks] for h in histories.values()}
     live = Liveness(module, implies=finals)
-    observed = [variable for variable, history in histories.items() if history.initial in live]
+    observed = []
     for variable, history in histories.items():
-        if history.initial not in live:  # Its users are dead, but need an operand until pruned.
+        # An optimizer op can take a slot and leave it as it is.
+        if history.initial in live and len(history.entries) > 1:
+            observed.append(variable)
+        else:  # Dead users need an operand too, until they are pruned.
             tensor = variable.value
             history.initial.node.become("Const", [], {"value": tensor, "dtype": tensor.dtype})
     return observed
