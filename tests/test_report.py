@@ -30,13 +30,25 @@ def test_json():
         "format_version": 1,
         "target": "tf",
         "passes": [
-            {"name": "cse", "changes": {"nodes merged": 2}, "declined": [], "notes": [], "seconds": 0.25},
-            {"name": "prune", "changes": {}, "declined": [declined], "notes": ["loop"], "seconds": 0},
+            {
+                "name": "cse",
+                "changes": {"nodes merged": 2},
+                "declined": [],
+                "notes": [],
+                "seconds": 0.25,
+            },
+            {
+                "name": "prune",
+                "changes": {},
+                "declined": [declined],
+                "notes": ["loop"],
+                "seconds": 0,
+            },
         ],
         "nodes_before": 10,
         "nodes_after": 8,
         "checks": ["loop agrees"],
-    }  # fmt: skip
+    }
 
 
 def test_text_shortens_a_long_list_and_json_does_not():

@@ -78,7 +78,7 @@ def test_a_wrong_gradient():
 
 
 def test_an_invalid_graph():
-    with pytest.raises(InvalidGraphError, match="swap.* broke the graph"):
+    with pytest.raises(InvalidGraphError, match=r"swap.* broke the graph"):
         testing.check([Swap("AddV2", "Neg")], double, (1.0,))
 
 

@@ -37,6 +37,7 @@ class PassManager:
             raise UsageError(f"capacity must be a positive 32-bit integer, not {capacity!r}")
         name = DEFAULT_TARGET if passes is None and target is None else target
         self.target = None if name is None else find_target(name)
+        self._target_name = name
         self.passes = catalog.resolve([] if passes is None else passes)
         self.capacity = capacity
         self.verify_each = verify_each
@@ -61,7 +62,7 @@ class PassManager:
     def attempt(self, module: Module) -> Report:
         """Like ``run``, but whatever still blocks the target is left for the caller to find."""
         pipeline = self._pipeline(module.is_live)
-        report = Report(self.target and self.target.name, nodes_before=_count_nodes(module))
+        report = Report(self._target_name, nodes_before=_count_nodes(module))
         if pipeline:
             _verify(module, ModelError, "the model is not valid")
         for number, step in enumerate(pipeline, 1):
@@ -78,9 +79,7 @@ class PassManager:
         start = time.perf_counter()
         try:
             with paused_gc():
-                step.run(
-                    module, Context(module, entry, self.target and self.target.name, self.capacity)
-                )
+                step.run(module, Context(module, entry, self._target_name, self.capacity))
         except RecursionError:
             raise RefusedError(
                 f"{step.name}: the model's functions nest too deeply; run 'inline' first"

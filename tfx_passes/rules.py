@@ -26,6 +26,14 @@ class _Operand:
 
 
 @dataclass(frozen=True)
+class _Literal:
+    value: Any
+    # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but they trace differently.
+    kind: type
+    spelling: Hashable
+
+
+@dataclass(frozen=True)
 class _Nest:
     kind: type
     items: tuple[Hashable, ...]
@@ -73,7 +81,7 @@ def _describe(arg: Any, operands: list[Value]) -> Hashable:
     if isinstance(arg, list | tuple):
         return _Nest(type(arg), tuple(_describe(item, operands) for item in arg))
     if not isinstance(arg, Value):
-        return type(arg), arg, exact(arg)  # 1, 1.0 and True are equal, but trace differently.
+        return _Literal(arg, type(arg), exact(arg))
     operands.append(arg)
     constant = arg.constant() if arg.dtype.is_integer else None
     return _Operand(
@@ -86,8 +94,8 @@ def _instantiate(description: Any, stand_ins: list[tf.Tensor]) -> Any:
         items = [_instantiate(item, stand_ins) for item in description.items]
         kind = description.kind
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
-    if not isinstance(description, _Operand):
-        return description[1]
+    if isinstance(description, _Literal):
+        return description.value
     if description.constant is None:
         stand_ins.append(tf.raw_ops.Placeholder(dtype=description.dtype, shape=description.shape))
     else:

@@ -56,7 +56,8 @@ def check(
         raise TypeError("give at least one tuple of arguments; () for a function that takes none")
     specs = signature or [tf.TensorSpec.from_tensor(tf.convert_to_tensor(a)) for a in calls[0]]
     is_traced = isinstance(fn, tf.types.experimental.PolymorphicFunction)
-    original = (fn if is_traced else tf.function(fn)).get_concrete_function(*specs)  # type: ignore[attr-defined]
+    function: Any = fn if is_traced else tf.function(fn)
+    original = function.get_concrete_function(*specs)
     traced = TracedFunction(original)
     manager = PassManager(passes, target, capacity, verify_each=True)
     state = _captured_variables(original, traced.module)

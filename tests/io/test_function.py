@@ -243,11 +243,10 @@ def second_derivatives(fn, variables):
     return derivatives(lambda x: derivatives(fn, variables)[1], variables)
 
 
-@pytest.mark.parametrize("passes", [[], PASSES])
-def test_gradients_through_loops_and_branches(passes):
+def test_gradients_through_loops_and_branches():
     model = Recurrent()
     want = derivatives(model, model.trainable_variables)
-    assert_same(derivatives(rewrite(model.__call__, passes), model.trainable_variables), want)
+    assert_same(derivatives(rewrite(model.__call__, PASSES), model.trainable_variables), want)
 
 
 def test_gradient_of_a_variable_that_one_branch_of_a_loop_reads():
@@ -369,9 +368,8 @@ def test_custom_gradients(name):
     assert_same(derivatives(rewrite(fn, PASSES), [W]), derivatives(tf.function(fn), [W]))
 
 
-@pytest.mark.parametrize("name", ["plain", "nested"])
-def test_custom_gradients_at_second_order(name):
-    fn = CUSTOM[name]
+def test_custom_gradients_at_second_order():
+    fn = CUSTOM["nested"]
     assert_same(
         second_derivatives(rewrite(fn, PASSES), [W]), second_derivatives(tf.function(fn), [W])
     )

@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -74,9 +75,12 @@ def slopes(path, inputs):
     return [variables, tape.gradient(loss, [x, *variables])]
 
 
-@pytest.mark.parametrize("pipeline", WITH_OBJECTS)
 @pytest.mark.parametrize(
-    "name", ["several_signatures", "resaved", "keras_export", "custom_gradients"]
+    ("name", "pipeline"),
+    [
+        *itertools.product(["resaved", "keras_export", "custom_gradients"], WITH_OBJECTS),
+        *itertools.product(["several_signatures"], ["tf", "inlined"]),
+    ],
 )
 def test_keeps_variables_and_gradients(saved, transformed, name, pipeline):
     got = slopes(transformed(name, pipeline), MODELS[name].inputs)

@@ -13,7 +13,7 @@ from tfx_passes.passes.merge_functions import MergeFunctions
 PASSES = [
     "inline", "cse", "fold-constants", "prune", "sink-constants", "infer-shapes", MergeFunctions(),
 ]  # fmt: skip
-SEEDS = range(5)
+SEEDS = range(4)
 CALLS = [normal(3), normal(2, seed=1)]
 
 

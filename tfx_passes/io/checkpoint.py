@@ -65,7 +65,8 @@ class Checkpoint:
         """``part`` is a saver's slice, such as ``"10 3 0,5:-"`` for five rows of a 10x3 tensor."""
         if key not in self._dtypes:
             raise self._damaged(f"it has no tensor {key!r}")
-        shape, index = tuple(self._shapes[key]), []
+        shape = tuple(self._shapes[key])
+        index: list[slice] = []
         for extent in part.split()[-1].split(":") if part else ():
             start, length = (0, shape[len(index)]) if extent == "-" else map(int, extent.split(","))
             index.append(slice(start, start + length))
@@ -110,7 +111,7 @@ def attach_state(named: NamedGraph, meta_graph: Any, checkpoint: Checkpoint) -> 
             _attach_from_saver(named, node, trainable, checkpoint)
     for variable in module.variables:
         checkpoint.check_fit(variable)
-    known = {state.handle for state in (*module.variables, *module.tables)}
+    known = {v.handle for v in module.variables} | {table.handle for table in module.tables}
     restored = {resource_root(v) for node in restoring for v in node.inputs if is_handle(v)}
     module.foreign_state += sorted(restored - known, key=lambda handle: handle.name)
 

@@ -21,6 +21,7 @@ from tfx_passes.errors import InvalidGraphError, ModelError, RefusedError, Usage
 from tfx_passes.io.checkpoint import Checkpoint, attach_state
 from tfx_passes.io.graph_def import NamedGraph
 from tfx_passes.io.saver import Saver
+from tfx_passes.io.wire import write_message
 from tfx_passes.ir import Module, Node, Signature, regions_in
 from tfx_passes.ir.clone import separate_control_flow
 from tfx_passes.ir.regions import STATEFUL_VARIANT
@@ -103,12 +104,12 @@ def _serving_meta_graph(proto: Any, folder: Path) -> Any:
 
 
 def _strings(message: Message) -> Iterator[str]:
-    for field, content in message.ListFields():
+    for _, content in message.ListFields():
         items = [content] if isinstance(content, str | bytes | int | float | Message) else content
         for item in items:
             if isinstance(item, Message):
                 yield from _strings(item)
-            elif field.type == field.TYPE_STRING:
+            elif isinstance(item, str):
                 yield item
 
 
@@ -245,14 +246,18 @@ def write_saved_model(model: SavedModel, folder: Path) -> None:
         if saver:
             saver.describe(meta_graph, names)
             saver.write_checkpoint(folder)
-        (folder / _GRAPH_FILE).write_bytes(model.proto.SerializeToString(deterministic=True))
+        if module.signatures_only:  # Its weights may be in the graph now.
+            write_message(model.proto, folder / _GRAPH_FILE)
+        else:
+            (folder / _GRAPH_FILE).write_bytes(model.proto.SerializeToString(deterministic=True))
     except tf.errors.OpError as error:
         raise OSError(first_line(error)) from None
     except EncodeError:
         raise RefusedError(
             "the graph would pass protobuf's 2 GB limit; keep the variables"
         ) from None
-    if (model.path / _FINGERPRINT_FILE).exists():
+    # A model without objects needs none, and making it would parse all the weights again.
+    if (model.path / _FINGERPRINT_FILE).exists() and not module.signatures_only:
         (folder / _FINGERPRINT_FILE).write_bytes(fingerprint_of(str(folder)))
 
 

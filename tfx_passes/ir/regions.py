@@ -110,10 +110,9 @@ class Branch(Region):
     @property
     def functions(self) -> list[Function]:
         attrs = self.node.attrs
-        return list(attrs["branches"] if self.is_case else map(attrs.get, _IF_ATTRS))
-
-
-_IF_ATTRS = ("then_branch", "else_branch")
+        return (
+            [*attrs["branches"]] if self.is_case else [attrs["then_branch"], attrs["else_branch"]]
+        )
 
 
 class Loop(Region):

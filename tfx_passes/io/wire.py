@@ -1,0 +1,53 @@
+"""Writing a large message piece by piece.
+
+Serialising it whole takes several times its size, as protobuf's buffer doubles again and again.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import EncodeError
+
+from tfx_passes.ir.save import PROTO_LIMIT
+
+# The fields that lead from a SavedModel or a GraphDef down to single nodes.
+_CONTAINERS = {
+    "SavedModel": ("meta_graphs",),
+    "MetaGraphDef": ("graph_def",),
+    "GraphDef": ("node", "library"),
+    "FunctionDefLibrary": ("function",),
+    "FunctionDef": ("node_def",),
+}
+_LENGTH_DELIMITED = 2
+
+
+def write_message(message: Any, file: Path) -> None:
+    """This empties ``message``."""
+    pieces = _pieces(message)
+    if sum(map(len, pieces)) > PROTO_LIMIT:
+        raise EncodeError("the message is larger than 2 GB")
+    with file.open("wb") as stream:
+        stream.writelines(pieces)
+
+
+def _pieces(message: Any) -> list[bytes]:
+    pieces = []
+    names = _CONTAINERS.get(message.DESCRIPTOR.name, ())
+    for field, content in message.ListFields() if names else ():
+        if field.name in names:
+            for child in [content] if hasattr(content, "DESCRIPTOR") else content:
+                inner = _pieces(child)
+                tag = _varint(field.number << 3 | _LENGTH_DELIMITED)
+                pieces += [tag + _varint(sum(map(len, inner))), *inner]
+            message.ClearField(field.name)
+    return [message.SerializeToString(deterministic=True), *pieces]
+
+
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
