@@ -71,3 +71,15 @@ def test_consumers_agree_with_the_kernels(model, consumer):
             expected = case.by_kernel()
             results = [outputs[f"y{number}_{slot}"] for slot in range(len(expected))]
             cases.assert_same(results, expected, case)
+
+
+def test_onnxruntime_moves_whole_rows_of_strings(tmp_path):
+    case = scatter("ResourceScatterUpdate", "string", indices=[3])
+    table, indices, updates = *case.variables, *case.operands
+
+    @tf.autograph.experimental.do_not_convert
+    def fn(table):
+        return {"y": case.by_formula([table, tf.constant(indices), tf.constant(updates)])[0]}
+
+    run = open_model("onnx", save(tmp_path, fn, table=tf.TensorSpec(table.shape, tf.string)))
+    cases.assert_same([run({"table": table})["y"]], case.by_kernel(), case)

@@ -235,6 +235,20 @@ def test_calls_that_update_together_are_put_in_order():
     assert report.changed and (first in second.controls or second in first.controls)
 
 
+def test_updates_through_two_parameters_that_are_one_variable_are_put_in_order():
+    def both(first, second):
+        increment(first, "a")
+        increment(second, "b")
+
+    step = traced(both).get_concrete_function(*2 * [tf.TensorSpec([], tf.resource)])
+    with tf.Graph().as_default() as graph:
+        step(handle("v"), handle("v"))
+    module, _, _ = run_on_graph(graph, [graph.get_operations()[-1].name])
+    reads = [node for node in module.functions()[0].nodes if node.op == "ReadVariableOp"]
+    writes_before = [sum(n.op == "AssignVariableOp" for n in ancestors([read])) for read in reads]
+    assert sorted(writes_before) == [0, 1]
+
+
 def test_an_initializer_does_not_come_to_run_with_the_update():
     with tf.Graph().as_default() as graph:
         v = handle("v")

@@ -18,6 +18,7 @@ class Aliases:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._known: dict[tuple[Value, Value], bool] = {}
+        self._origins: dict[Value, frozenset[Hashable]] = {}
 
     @functools.cached_property
     def _callers(self) -> dict[Function, list[Node]]:
@@ -27,6 +28,20 @@ class Aliases:
                 for callee in node.callees():
                     callers[callee].append(node)
         return callers
+
+    def origins(self, handle: Value) -> frozenset[Hashable]:
+        """The variables that it can be in any call, with None for one that cannot be traced.
+
+        This is coarser than ``may_be_same``, but sorts many handles without comparing each pair.
+        """
+        root = resource_root(handle)
+        if not _is_param(root):
+            return frozenset({_declared_as(root)})
+        if root not in self._origins:
+            passed = [_operand(caller, root) for caller in self._callers[root.node.function]]
+            outer = ({None} if value is None else self.origins(value) for value in passed)
+            self._origins[root] = frozenset({root}).union(*outer)
+        return self._origins[root]
 
     def may_overlap(self, handles: Sequence[Value]) -> bool:
         return any(itertools.starmap(self.may_be_same, itertools.combinations(handles, 2)))
@@ -46,21 +61,22 @@ class Aliases:
             return None in names or names[0] == names[1]
         function = owners[0]
         for caller in self._callers[function]:
-            region = region_of(caller)
-            if region is None:
-                return True
-            outer = []
-            for value in (a, b):
-                if _is_param(value) and value.node.function is function:
-                    slot = function.params.index(value)
-                    if isinstance(region, Loop) and not region.is_invariant(slot):
-                        return True
-                    value = region.operands[slot]
-                outer.append(value)
-            if self.may_be_same(*outer):
+            first, second = (
+                _operand(caller, v) if _is_param(v) and v.node.function is function else v
+                for v in (a, b)
+            )
+            if first is None or second is None or self.may_be_same(first, second):
                 return True
         # Whoever calls from outside passes distinct variables; anything else is a guess.
         return any(not _is_param(value) and _declared_as(value) is None for value in (a, b))
+
+
+def _operand(caller: Node, param: Value) -> Value | None:
+    """What ``caller`` always passes for ``param``, if that is known."""
+    region, slot = region_of(caller), param.node.function.params.index(param)
+    if region is None or (isinstance(region, Loop) and not region.is_invariant(slot)):
+        return None
+    return region.operands[slot]
 
 
 def _is_param(value: Value) -> bool:

@@ -6,7 +6,8 @@ before either writes. Any order is one that the kernels could have taken, so one
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.op_facts import has_v1_control_flow, writes_variables
@@ -61,17 +62,24 @@ def _races(
     editable = not has_v1_control_flow(function)
     writers: list[tuple[Node, frozenset[Value]]] = []
     follows: dict[Node, int] = {}  # Bit i: the node is, or waits for, writers[i].
+    by_origin: dict[Hashable, int] = defaultdict(int)  # Bit i: writers[i] may write it.
     for node in order:
         mask = 0
         for before in node.predecessors():
             mask |= follows.get(before, 0)
         effect = effects.of(node)
         if written := effect.writes | effect.escapes:
-            for index in reversed(range(len(writers))):
+            origins = frozenset().union(*map(aliases.origins, written))
+            rivals = (1 << len(writers)) - 1 if None in origins else by_origin[None]
+            for origin in origins:
+                rivals |= by_origin[origin]
+                by_origin[origin] |= 1 << len(writers)
+            while rivals := rivals & ~mask:
+                index = rivals.bit_length() - 1
+                rivals ^= 1 << index
                 other, theirs = writers[index]
                 if (
-                    not mask >> index & 1
-                    and (holds[node] or holds[other])
+                    (holds[node] or holds[other])
                     and any(aliases.may_be_same(a, b) for a in written for b in theirs)
                     and any(runs[node] & group and runs[other] & group for group in together)
                 ):

@@ -22,6 +22,8 @@ from tfx_passes.passes.resources.decompose.sizes import (
     is_within,
     join,
     positions,
+    reshape,
+    shaped_like,
     take,
 )
 
@@ -74,7 +76,13 @@ def overwrite(table: tf.Tensor, rows: Rows, updates: tf.Tensor) -> tf.Tensor:
     else:
         runs = _Runs(rows)
         writer = runs.last_of_each_row(runs.order)
-    return take(join(table, updates), _sources(writer, rows.size))
+    sources = _sources(writer, rows.size)
+    if table.dtype == tf.string and table.shape.rank == 2:
+        # onnxruntime's Gather copies only the first string of each row.
+        width = count(table, 1)
+        elements = tf.raw_ops.ExpandDims(input=sources * width, axis=1) + positions(width)
+        return take(reshape(join(table, updates), [-1]), elements)
+    return take(join(table, updates), sources)
 
 
 def update_in_turn(
@@ -186,7 +194,8 @@ def _repeat(body: Callable[..., Tensors], limit: tf.Tensor, carries: Tensors) ->
     """Run ``body`` on a counter that starts at one, and the carries, until it reaches ``limit``."""
 
     def keeping_shapes(*before: tf.Tensor) -> Tensors:
-        after = body(*before)
+        # No size changes. Saying so keeps a dynamic one from being taken for one that grows.
+        after = tuple(map(shaped_like, body(*before), before))
         for old, new in zip(before, after, strict=True):
             new.set_shape(old.shape)
         return after

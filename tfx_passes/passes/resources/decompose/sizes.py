@@ -26,7 +26,11 @@ def count(x: tf.Tensor, start: int = 0, stop: int | None = None) -> Any:
 
 def reshape(x: tf.Tensor, shape: Any) -> tf.Tensor:
     if isinstance(shape, list):
-        if not any(map(tf.is_tensor, shape)) and x.shape == shape:
+        if (
+            x.shape.is_fully_defined()
+            and not any(map(tf.is_tensor, shape))
+            and x.shape.as_list() == shape
+        ):
             return x
         shape = tf.convert_to_tensor(shape, tf.int32)
     return tf.raw_ops.Reshape(tensor=x, shape=shape)
