@@ -27,6 +27,9 @@ def write_row(writer: Writer, rows: tf.Tensor, index: tf.Tensor, row: tf.Tensor)
     row = tf.expand_dims(row, 0)
     if writer == "scatter":
         indices = tf.reshape(index, [1, 1])
+        if not row.shape.num_elements():  # The kernel rejects an index into an empty tensor.
+            count = tf.minimum(tf.size(row), 1)
+            indices, row = indices[:count], row[:count]
         return tf.raw_ops.TensorScatterUpdate(tensor=rows, indices=indices, updates=row)
     if writer == "update_slice":
         return update_slice(rows, row, tf.stack([index] + [0] * (row.shape.rank - 1)))

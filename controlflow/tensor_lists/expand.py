@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from controlflow.tensor_lists.families import Family
 from controlflow.tensor_lists.layout import Part
 from tfx_passes.ir import Builder, Function, Loop, Node, Region, Value, region_of
+from tfx_passes.ir.core import PARAM
 
 Expanded = Value | list[Value]
 # Given a node and its operands, with a list of parts for each expanded one, it builds the
@@ -41,13 +42,19 @@ class Expansion:
         replaced = [node for order in orders for node in order if node in self._rewriters]
         for node in replaced:
             self._rewrite(node, actual)
+            for old in (value for value in node.outputs if value in declared):
+                for value, part in zip(actual[old], declared[old], strict=True):
+                    if not value.shape.is_subtype_of(part.shape):
+                        value.shape = value.shape.merge_with(part.shape)
         for region in regions:
             _connect_slots(region, *slots[region], actual)
         for region in regions:
             operand_slots, output_slots = slots[region]
             region.remove_outputs(output_slots)
             region.remove_operands(operand_slots)
-        for node in replaced:
+        # Removing a slot leaves an edge from its operand, which may be a parameter by now gone.
+        params = [value.node for value in declared if value.node.op == PARAM]
+        for node in (*replaced, *params):
             node.erase()
 
     def _rewrite(self, node: Node, actual: dict[Value, list[Value]]) -> None:

@@ -120,7 +120,7 @@ class Planner:
 
     def _asked(self, family: Family, has_unset: bool) -> list[Entries]:
         """The shapes in which elements that were never written may be read."""
-        nodes = [n for n in family.nodes if n.op in ELEMENT_SHAPE_OPERAND or n.op in _CONCATS]
+        nodes = [node for node in family.nodes if node.op in NEW_LISTS or _reads_elements(node)]
         reads_nothing_unset = () if has_unset else ("TensorListGetItem", "TensorListPopBack")
         hints = (self._hint(node) for node in nodes if node.op not in reads_nothing_unset)
         return [hint for hint in hints if hint is not None]
@@ -131,6 +131,8 @@ class Planner:
         declared = [self._hint(node) for node in family.with_op(*NEW_LISTS)]
         asked = self._asked(family, has_unset)
         ranks = {len(dims) for dims in (*written, *asked) if dims is not None}
+        if not ranks and not written and not any(map(_reads_elements, family.nodes)):
+            return []  # Only its length matters.
         if len(ranks) != 1 or (None in written and None in declared):
             problem = "differ in rank" if len(ranks) > 1 else "have no one known rank"
             raise CannotLowerError(
@@ -226,6 +228,10 @@ class Planner:
                 family.maker, f"{problem}, which XLA cannot compile; give a bound with --capacity=N"
             )
         return self.capacity
+
+
+def _reads_elements(node: Node) -> bool:
+    return (node.op in ELEMENT_SHAPE_OPERAND or node.op in _CONCATS) and node.op not in NEW_LISTS
 
 
 def constant_contents(fact: Fact) -> int | list[int] | None:
