@@ -343,6 +343,14 @@ def in_loop(x):
     return x
 
 
+def reads_outer_tensor(x):
+    scale = scaled_by(tf.cos(x))
+    x = tf.function(lambda h: scale(h) * 2)(x)
+    for _ in tf.range(2):
+        x = scale(x * W)
+    return x
+
+
 traced_odd = tf.function(odd)
 CUSTOM = {
     "plain": lambda x: odd(x * W),
@@ -352,6 +360,7 @@ CUSTOM = {
     "integer": lambda x: with_integer(x * W, tf.constant(5))[0],
     "variable": with_variable,
     "loop": in_loop,
+    "outer_tensor": reads_outer_tensor,
     "branch": lambda x: tf.cond(x[0, 0] < 9, lambda: odd(x * W), lambda: x),
     "recomputed": tf.recompute_grad(lambda x: tf.tanh(x * W)),
     "outer_capture": lambda x: tf.cond(x[0, 0] < 9, lambda: scaled_by(x + 1)(x * W), lambda: x),

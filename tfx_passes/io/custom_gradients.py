@@ -8,6 +8,7 @@ IdentityN that marks it. Passes then keep those values like any others.
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfx_passes._tf_private import call_with_captures, gradient_registry
+from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.ir import Function, Module, Node, Value
 
 _MARK = "_gradient_op_type"
@@ -42,17 +44,17 @@ class _Gradient:
         return results + [None] * (len(op.inputs) - len(results))
 
 
-class CustomGradients:
-    """The custom gradients of one traced function."""
+class _Origins:
+    """Which traced op each node came from, and which value each traced tensor became."""
 
-    def __init__(self) -> None:
-        self._gradients: dict[bytes, _Gradient] = {}
+    def __init__(self, module: Module, graphs: Mapping[Function, Any]) -> None:
+        self.ops: dict[Node, tf.Operation] = {}
+        self._values: dict[Function, dict[Any, Value]] = defaultdict(dict)
+        self._calls = CallGraph(module)
+        for function, graph in graphs.items():
+            self._match(function, graph)
 
-    def detach(self, function: Function, graph: Any) -> None:
-        """Free the gradients in ``function``, just loaded from ``graph``, of that graph."""
-        marked = [n for n in function.nodes if n.op == "IdentityN" and n.has_custom_gradient]
-        if not marked:
-            return
+    def _match(self, function: Function, graph: Any) -> None:
         # Nodes are saved in the order of their ops; names can change on the way.
         inputs = {tensor.op for tensor in graph.inputs}
         ops = [op for op in graph.get_operations() if op not in inputs]
@@ -63,10 +65,42 @@ class CustomGradients:
         for node, op in op_of.items():
             values.update(zip((t.ref() for t in op.outputs), node.outputs, strict=False))
         values |= {o.ref(): values[i.ref()] for o, i in graph.captures if i.ref() in values}
-        for node in marked:
-            self._detach_one(node, op_of[node], values)
+        self.ops |= op_of
+        self._values[function] = values
 
-    def _detach_one(self, node: Node, op: tf.Operation, values: Mapping[Any, Value]) -> None:
+    def value_in(self, function: Function, tensor: tf.Tensor) -> Value | None:
+        """``tensor`` as ``function`` sees it; one of an enclosing function is passed down."""
+        values = self._values[function]
+        if tensor.ref() not in values and tf.is_symbolic_tensor(tensor):
+            region = self._calls.parent(function)
+            outer = region and self.value_in(region.node.function, tensor)
+            if region and outer:
+                values[tensor.ref()] = function.params[region.capture(outer)]
+        return values.get(tensor.ref())
+
+
+class CustomGradients:
+    """The custom gradients of one traced function."""
+
+    def __init__(self) -> None:
+        self._gradients: dict[bytes, _Gradient] = {}
+
+    def detach(self, module: Module, graphs: Mapping[Function, Any]) -> None:
+        """Free the gradients in ``module`` of the ``graphs`` that it was just loaded from."""
+        marked = [
+            node
+            for function in graphs
+            for node in function.nodes
+            if node.op == "IdentityN" and node.has_custom_gradient
+        ]
+        if marked:
+            origins = _Origins(module, graphs)
+            for node in marked:
+                if node in origins.ops:
+                    self._detach_one(node, origins)
+
+    def _detach_one(self, node: Node, origins: _Origins) -> None:
+        op = origins.ops[node]
         differentiable = [t.dtype.is_floating or t.dtype.is_complex for t in op.inputs]
         specs = [
             tf.TensorSpec.from_tensor(t) for t in itertools.compress(op.inputs, differentiable)
@@ -85,7 +119,7 @@ class CustomGradients:
             return  # It fails again, in the user's own words, if a gradient is ever asked for.
         positions: list[int | None] = []
         for capture in traced.captured_inputs:
-            value = values.get(capture.ref())
+            value = origins.value_in(node.function, capture)
             positions.append(None if value is None else len(node.inputs))
             if value is not None:
                 node.add_input(value)

@@ -44,8 +44,8 @@ class TracedFunction:
         self._alternatives = [f for f in library.values() if "api_implements" in f.attrs]
         self._attach_variables()
         self._gradients = CustomGradients()
-        for name, traced in function_graphs(holder).items():
-            self._gradients.detach(library[name], traced)
+        graphs = {library[name]: traced for name, traced in function_graphs(holder).items()}
+        self._gradients.detach(self.module, graphs)
 
     def _attach_variables(self) -> None:
         by_handle = {id(variable.handle): variable for variable in self._concrete.variables}
