@@ -2,9 +2,9 @@
 
     python benchmarks/load_save.py [NODES ...]
 
-Times are the least CPU time of a few runs. It fails if, at the largest size, a round trip takes
-more than 3 times protobuf's plus 20 µs a node, or if the time for a node has doubled since the
-smallest size.
+Times are CPU time: the least of a few runs, or one run for the target. It fails if, at the largest
+size, a round trip takes more than 3 times protobuf's plus 20 µs a node, or if the time for a node
+has doubled since the smallest size.
 """
 
 from __future__ import annotations
@@ -62,9 +62,9 @@ def write_model(folder: Path, count: int, in_function: bool) -> None:
     file.write_bytes(saved.SerializeToString())
 
 
-def cpu_time(work: Callable[[], object]) -> float:
+def cpu_time(work: Callable[[], object], repeats: int = REPEATS) -> float:
     times = []
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         gc.collect()
         start = time.process_time()
         work()
@@ -81,7 +81,7 @@ def measure(count: int, in_function: bool) -> tuple[float, float, float]:
         outputs = (Path(scratch, str(number)) for number in itertools.count())
         protobuf = cpu_time(lambda: SavedModel.FromString(data).SerializeToString())
         bare = cpu_time(lambda: tfx_passes.transform_saved_model(source, next(outputs), []))
-        full = cpu_time(lambda: tfx_passes.transform_saved_model(source, next(outputs)))
+        full = cpu_time(lambda: tfx_passes.transform_saved_model(source, next(outputs)), 1)
     return protobuf / count, bare / count, full / count
 
 

@@ -163,7 +163,7 @@ class _Loader:
             else:
                 (dtype,) = port.dtypes(_SavedAttrs(op, saved))
             value = Value(node, 0, dtype, None)
-            node.outputs = [value]
+            node.outputs.append(value)
             self.values[f"{name}:{port.name}:0" if self.in_function else name] = value
             return
         definition = None if op in self.library else op_def(op)

@@ -86,7 +86,7 @@ class Module:
 
 def _direct_callees(function: Function) -> Iterator[Function]:
     for node in function.nodes:
-        if may_call(node.op):
+        if node.proto is None and may_call(node.op):
             yield from node.callees()
 
 
