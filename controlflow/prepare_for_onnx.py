@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from controlflow.loop_edits import prepend_counter
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.base import Context, Pass, structured_functions
-from tfx_passes.ir import Builder, Function, Loop, Module, regions_in
+from tfx_passes.ir import Branch, Builder, Function, Loop, Module, Value, regions_in
 from tfx_passes.ir.names import Namer
 from tfx_passes.targets.onnx import SCAN_OUTPUT_MARK
 
@@ -34,18 +34,49 @@ class PrepareForOnnx(Pass):
         context.changed("functions copied", len(module.functions()) - before)
         functions = structured_functions(module, context)
         for region in (region for function in functions for region in regions_in(function)):
-            if not isinstance(region, Loop) or _is_isolated(region):
-                continue
-            if calls.is_private(region):
-                prepend_counter(region)
-                context.changed("counters added")
-            else:
-                context.declined(region.node, "the model refers to this loop or its body by name")
-        namer = Namer(node.name for node in module.graph.nodes)
+            if isinstance(region, Branch) and calls.is_private(region):
+                context.changed("branches fixed in order", _fix_operand_order(region))
+            elif isinstance(region, Loop) and not _is_isolated(region):
+                if calls.is_private(region):
+                    prepend_counter(region)
+                    context.changed("counters added")
+                else:
+                    context.declined(
+                        region.node, "the model refers to this loop or its body by name"
+                    )
+        namer = Namer(node.name for f in module.functions() for node in f.nodes if node.pinned)
         for function in reversed(functions):
             if function is not module.graph:
                 context.changed("results copied", _copy_repeated_results(function))
-                context.changed("nodes renamed", _rename(function, namer))
+            context.changed("nodes renamed", _rename(function, namer))
+
+
+def _fix_operand_order(branch: Branch) -> bool:
+    """Make each side use every operand once, and in order.
+
+    Otherwise the optimiser that tf2onnx runs writes the sides anew, and with them every loop
+    around them, without the shapes that onnxruntime needs.
+    """
+    first: dict[Value, int] = {}
+    twins = [first.setdefault(operand, slot) for slot, operand in enumerate(branch.operands)]
+    repeats = [slot for slot, twin in enumerate(twins) if twin != slot]
+    if repeats:
+        for function in branch.functions:
+            for slot in repeats:
+                function.params[slot].replace_uses(function.params[twins[slot]])
+        branch.remove_operands(repeats)
+    unordered = [function for function in branch.functions if not _takes_in_order(function)]
+    for function in unordered:
+        gate = Builder(function).node("IdentityN", function.params)
+        for param, copy in zip(function.params, gate.outputs, strict=True):
+            param.replace_uses(copy, skip=[gate])
+    return bool(repeats or unordered)
+
+
+def _takes_in_order(function: Function) -> bool:
+    users = {user for param in function.params for user in param.users}
+    is_gated = [(user.op, user.inputs) for user in users] == [("IdentityN", function.params)]
+    return is_gated or not function.params
 
 
 def _copy_repeated_results(function: Function) -> int:

@@ -178,9 +178,9 @@ class _Finder:
             for position, item in enumerate(items):
                 self._hold(container, position, item)
             return not any(item.dtype is tf.resource for item in items)
-        elif (position := batch_position(node)) is not None:
+        elif (picked := batch_position(node)) is not None:
             self._claim(node, Kind.BATCH, inputs[0])
-            self._hold(inputs[0], position, node.output)
+            self._hold(inputs[0], picked, node.output)
         else:
             return False
         return True

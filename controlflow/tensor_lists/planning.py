@@ -139,13 +139,13 @@ class Planner:
                 family.maker,
                 f"has elements that {problem}; give it an element_shape, such as [None, None]",
             )
-        axes = []
+        axes: list[set[Dim | None]] = []
         for axis in range(ranks.pop()):
-            promised = {dims and dims[axis] for dims in declared}
+            promised = {dims[axis] if dims else None for dims in declared}
             if len(promised) == 1 and isinstance(next(iter(promised)), int):
                 axes.append(promised)  # The list ops enforce it.
                 continue
-            sizes = {dims and dims[axis] for dims in written}
+            sizes = {dims[axis] if dims else None for dims in written}
             axes.append(sizes | {dims[axis] for dims in asked if dims[axis] is not None})
         if has_unset and axes and any(map(self._has_leading_dims, family.with_op(_CONCATS[1]))):
             axes[0].add(None)

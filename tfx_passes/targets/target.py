@@ -108,6 +108,11 @@ CASES = Obstacle(
 )
 
 # Pieces of pipelines.
-STRUCTURE = ("functionalize-control-flow", "inline{force=true}", "convert-tensor-arrays")
+STRUCTURE = (
+    "functionalize-control-flow",
+    "inline{force=true}",
+    "convert-tensor-arrays",
+    "convert-reference-variables",
+)
 SIMPLIFY = ("sink-constants", "prune", "infer-shapes", "fold-constants", "cse", "prune")
 LOWER_LISTS = ("forward-list-values", "prune", "lower-tensor-lists")

@@ -188,14 +188,19 @@ class SymbolTable:
             )
         count = 1 if dims == () else dims[0] if len(dims) == 1 else None
         if value.dtype not in _INDEX_TYPES or not isinstance(count, int) or count > MAX_CONTENTS:
-            return fact._replace(dims=dims, contents=None)
+            return fact._replace(
+                dims=dims, contents=None, runtime=fact.runtime or _any_runtime(dims)
+            )
         entries = fact.contents if fact.contents and len(fact.contents) == count else [None] * count
         contents = tuple(
             self.fresh(value, True, position, depth, fact.runtime) if entry is None else entry
             for position, entry in enumerate(entries)
         )
-        runtime = any(isinstance(entry, Symbol) and entry.runtime for entry in contents)
-        return fact._replace(dims=dims, contents=contents, runtime=runtime)
+        return fact._replace(dims=dims, contents=contents, runtime=_any_runtime(contents))
+
+
+def _any_runtime(entries: Entries) -> bool:
+    return any(isinstance(entry, Symbol) and entry.runtime for entry in entries)
 
 
 _INDEX_TYPES = (tf.int32, tf.int64)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import tensorflow as tf
 
 _SELU_SCALE = 1.0507009873554805
@@ -18,6 +20,11 @@ def broadcast_gradient_args(s0: tf.Tensor, s1: tf.Tensor) -> list[tf.Tensor]:
     differ = tf.logical_or(mismatches > 0, tf.not_equal(tf.size(s0), tf.size(s1)))
     masks = (tf.logical_and(tf.equal(shape, 1), differ) for shape in (a, b))
     return [tf.cast(tf.reshape(tf.where(mask), [-1]), s0.dtype) for mask in masks]
+
+
+def shape_n(*operands: Any) -> list[tf.Tensor]:
+    *tensors, out_type = operands
+    return [tf.raw_ops.Shape(input=tensor, out_type=out_type) for tensor in tensors]
 
 
 def tanh_grad(y: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:

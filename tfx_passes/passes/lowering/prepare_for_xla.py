@@ -21,6 +21,8 @@ _PASS_CONSTANTS_IN = "_xla_propagate_compile_time_consts"
 _NORMALISED = "_tfx_normalised"
 _RESIZES = {"ResizeBilinear": resize_bilinear, "ResizeNearestNeighbor": resize_nearest_neighbor}
 
+_OTHER_RESIZES = ("ResizeBicubic", "ResizeArea", "ScaleAndTranslate")
+
 
 @dataclass(frozen=True)
 class PrepareForXla(Pass):
@@ -62,6 +64,12 @@ def _rewrite_op(node: Node, dims: tuple[Dim | None, ...], context: Context) -> N
         attrs = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
         replace_by_rule(node, _RESIZES[node.op], *attrs)
     else:
+        if node.op in _OTHER_RESIZES and any(map(_is_dynamic, dims[1:3])):
+            context.declined(
+                node,
+                "the image's size depends on the data, and XLA would resize its padding too; "
+                "use bilinear or nearest resizing without antialiasing",
+            )
         return
     context.changed(f"{node.op} rewritten")
 
@@ -125,6 +133,7 @@ def _normalised(
         starts[entry] = tf.maximum(from_start(starts[entry], axis), 0)
         stops[entry] = tf.maximum(from_start(stops[entry], axis), 0)
     for entry, axis in gathered:
-        x = tf.gather(x, tf.reshape(from_start(starts[entry], axis), [1]), axis=axis)
+        # From an empty tensor, XLA gets the shape right only for a scalar index.
+        x = tf.expand_dims(tf.gather(x, from_start(starts[entry], axis), axis=axis), axis)
         starts[entry], stops[entry] = tf.constant(0, begin.dtype), tf.constant(1, begin.dtype)
     return x, tf.stack(starts), tf.stack(stops)

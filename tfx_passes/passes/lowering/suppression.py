@@ -48,7 +48,8 @@ def suppress_softly(
         boxes=boxes,
         scores=scores,
         max_output_size=limit,
-        iou_threshold=overlap,
+        # TensorFlow ignores the threshold when it suppresses softly; TFLite does not.
+        iou_threshold=tf.where(sigma > 0, tf.ones_like(overlap), overlap),
         score_threshold=least_score,
         soft_nms_sigma=sigma,
         pad_to_max_output_size=True,

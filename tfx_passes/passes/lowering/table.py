@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfx_passes.ir import Node
-from tfx_passes.passes.lowering import backprop, suppression
+from tfx_passes.passes.lowering import backprop, indexing, suppression
 
 
 def _is_real(node: Node) -> bool:
@@ -35,13 +35,16 @@ def _clip_by_value(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
 
 
 _SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
-_TFLITE = ("tflite",)
+_TFLITE, _ONNX = ("tflite",), ("onnx",)
 
 LOWERINGS = {
     "BiasAddGrad": Lowering(backprop.bias_add_grad, ("data_format",)),
     "BroadcastGradientArgs": Lowering(backprop.broadcast_gradient_args),
     "ClipByValue": Lowering(_clip_by_value, targets=_TFLITE),
     "EluGrad": Lowering(backprop.elu_grad),
+    "GatherV2": Lowering(
+        indexing.gather_by_position, ("batch_dims",), _ONNX, indexing.gathers_rows_of_strings
+    ),
     "LeakyReluGrad": Lowering(backprop.leaky_relu_grad, ("alpha",)),
     "NonMaxSuppressionV2": Lowering(suppression.suppress, targets=_TFLITE),
     "NonMaxSuppressionV3": Lowering(suppression.suppress, targets=_TFLITE),
@@ -51,7 +54,10 @@ LOWERINGS = {
     "Relu6Grad": Lowering(backprop.relu6_grad),
     "ReluGrad": Lowering(backprop.relu_grad),
     "RsqrtGrad": Lowering(backprop.rsqrt_grad),
+    "Select": Lowering(indexing.select, (), _ONNX, indexing.is_arithmetic_select),
+    "SelectV2": Lowering(indexing.select_v2, (), _ONNX, indexing.is_arithmetic_select),
     "SeluGrad": Lowering(backprop.selu_grad),
+    "ShapeN": Lowering(backprop.shape_n, ("out_type",)),
     "SigmoidGrad": Lowering(backprop.sigmoid_grad),
     "SoftplusGrad": Lowering(backprop.softplus_grad),
     "SoftsignGrad": Lowering(backprop.softsign_grad),

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support import f32, i32, normal
+from tfx_passes import testing
+
+PASS = "prepare-for-xla"
+
+
+def compiled(outcome, *args):
+    return tf.function(outcome.function, jit_compile=True)(*map(tf.constant, args))
+
+
+def counted(n):
+    """``n``, in a form that XLA cannot know while compiling."""
+    return tf.while_loop(lambda i: i < n, lambda i: (i + 1,), (0,))[0]
+
+
+def test_positions_count_from_the_true_end():
+    def tail(x, n):
+        y = x[: counted(n)]
+        return y[-1], y[-2:], y[:-1], y[..., 1], tf.transpose(y)[..., -1], tf.ones_like(y)
+
+    args = normal(6, 2), 4
+    outcome = testing.assert_fires(PASS, tail, args, (args[0], 1), gradients=True)
+    for got, want in zip(compiled(outcome, *args), tail(tf.constant(args[0]), 4), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_a_loop_over_no_rows_compiles():
+    def total(x):
+        result = tf.zeros([2])
+        for i in tf.range(tf.shape(x)[0]):
+            result += x[i, 1:] + x[-1 - i, 0]
+        return result
+
+    outcome = testing.assert_fires(PASS, total, (normal(4, 3),), signature=[f32(None, 3)])
+    np.testing.assert_array_equal(compiled(outcome, normal(0, 3)), [0, 0])
+
+
+@pytest.mark.parametrize("op", ["ResizeBilinear", "ResizeNearestNeighbor"])
+def test_resizing_ignores_the_padding(op):
+    modes = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
+
+    def resize(x, n):
+        crop = x[:, : counted(n), : counted(n + 1)]
+        sizes = ([5, 3], [1, 9])
+        return [
+            getattr(tf.raw_ops, op)(images=crop, size=s, **mode) for mode in modes for s in sizes
+        ]
+
+    x = normal(1, 8, 8, 2)
+    outcome = testing.assert_fires(PASS, resize, (x, 4), (x, 1), (x, 7), atol=1e-5)
+    assert op not in outcome.ops
+    for got, want in zip(compiled(outcome, x, 4), resize(tf.constant(x), 4), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_leaves_tensors_of_known_size_alone():
+    def edges(x):
+        return x[-1], x[-2:], tf.ones_like(x)
+
+    assert not testing.check(PASS, edges, (normal(3, 2),), signature=[f32(None, 2)]).report.changed
+
+
+def test_declines_a_resize_that_would_read_the_padding():
+    def resize(x, n):
+        return tf.image.resize(
+            x[:, : n * tf.cast(tf.size(tf.where(x > -9)) > 0, tf.int32)], [3, 3], "bicubic"
+        )
+
+    specs = [f32(1, 8, 8, 1), i32()]
+    testing.assert_declines(
+        PASS, resize, (normal(1, 8, 8, 1), 4), signature=specs, reason="padding"
+    )
