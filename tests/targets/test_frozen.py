@@ -241,6 +241,16 @@ def test_a_refusal_gives_the_cause(initial, use, cause, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_refuses_a_write_that_a_fed_tensor_would_skip(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        v = v1.Variable(1.0, name="v", use_resource=True)
+        middle = v.assign_add(1.0) * 2
+        session.run(v.initializer)
+        v1.saved_model.simple_save(session, str(tmp_path / "in"), {"x": middle}, {"y": middle + v})
+    with pytest.raises(RefusedError, match="only if no input replaces"):
+        freeze(tmp_path / "in")
+
+
 def test_a_graph_def_has_no_values_to_freeze():
     with tf.Graph().as_default() as graph:
         tf.identity(v1.Variable(1.0, name="v") * 2, "y")

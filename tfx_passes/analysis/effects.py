@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.framework.types_pb2 import DataType
 
 from tfx_passes.analysis import op_facts
-from tfx_passes.ir import Function, Module, Node, Region, Value, region_of
+from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, region_of
 from tfx_passes.ir.op_defs import dtype_of, op_def
 
 _NONE: frozenset[Value] = frozenset()
@@ -82,10 +82,23 @@ def resource_root(handle: Value) -> Value:
             handle = node.inputs[handle.index]
         elif handle.is_ref and op_facts.writes_variables(node.op):
             handle = node.inputs[0]
-        elif (region := region_of(node)) and (operand := region.forwarded_operand(handle.index)):
+        elif (region := region_of(node)) and (operand := forwarded_handle(region, handle.index)):
             handle = operand
         else:
             return handle
+
+
+def forwarded_handle(region: Region, index: int) -> Value | None:
+    """The operand that the handle in output ``index`` always is, through inner regions too."""
+    slots = set()
+    for function in region.producers:
+        root = resource_root(function.results[index])
+        if root.node in function.nodes:
+            return None
+        slots.add(function.params.index(root))
+    if len(slots) != 1 or (isinstance(region, Loop) and index not in slots):
+        return None
+    return region.node.inputs[region.selectors + slots.pop()]
 
 
 @functools.cache
@@ -171,7 +184,7 @@ class Effects:
             )
             total |= Effect(reads, writes, escapes, inner.opaque, inner.varies, inner.reads_hidden)
         if any(
-            is_handle(output) and region.forwarded_operand(output.index) is None
+            is_handle(output) and forwarded_handle(region, output.index) is None
             for output in region.node.outputs
         ):  # The handles are chosen or swapped at run time.
             total |= Effect(escapes=frozenset(resource_root(v) for v in operands if is_handle(v)))

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.effects import Effects, is_handle, resource_root
-from tfx_passes.ir import Loop, Module, Node, Region, Value, Variable, region_of
+from tfx_passes.analysis.effects import Effects, forwarded_handle, is_handle, resource_root
+from tfx_passes.ir import Module, Node, Region, Value, Variable, region_of
 
 # The shared name that asks TensorFlow for a new resource every time.
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -68,7 +68,7 @@ def may_alias(handles: Sequence[Value], calls: CallGraph) -> bool:
     if len(slots) + len(set(map(_shared_name, others))) < len(roots) or (slots and others):
         return True
     for region in map(region_of, calls.sites[function] if slots else ()):
-        if region is None or _mixes_handles(region, slots):
+        if region is None or _mixes_handles(region):
             return True
         if may_alias([region.operands[slot] for slot in slots], calls):
             return True
@@ -107,7 +107,7 @@ def _visit(node: Node, handle: Value, uses: Uses, effects: Effects) -> list[Valu
     if region and not handle.is_ref:
         uses.regions.append(region)
         slots = [slot for slot, operand in enumerate(region.operands) if operand is handle]
-        if _mixes_handles(region, slots):
+        if _mixes_handles(region):
             uses.escapes.append((node, f"{node.name!r} chooses among handles at run time"))
         return aliases + [function.params[slot] for function in region.functions for slot in slots]
     effect = effects.of(node)
@@ -120,10 +120,6 @@ def _visit(node: Node, handle: Value, uses: Uses, effects: Effects) -> list[Valu
     return aliases
 
 
-def _mixes_handles(region: Region, slots: list[int]) -> bool:
-    if isinstance(region, Loop) and not all(map(region.is_invariant, slots)):
-        return True
-    return any(
-        is_handle(output) and region.forwarded_operand(output.index) is None
-        for output in region.node.outputs
-    )
+def _mixes_handles(region: Region) -> bool:
+    outputs = filter(is_handle, region.node.outputs)
+    return any(forwarded_handle(region, output.index) is None for output in outputs)

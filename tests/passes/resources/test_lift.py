@@ -100,6 +100,25 @@ def test_a_shared_function_gets_each_callers_variable():
     assert variable_ops(outcome) == ["AssignVariableOp"] * 2 + ["ReadVariableOp"] * 2
 
 
+def test_a_training_step_whose_forward_call_returns_handles():
+    w = tf.Variable(normal(2))
+
+    @tf.function
+    def net(h):
+        for _ in tf.range(2):
+            h = tf.tanh(h * w)
+        return h
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(net(x))
+        w.assign_sub(0.1 * tape.gradient(loss, w))
+        return loss
+
+    outcome = testing.assert_fires(LIFT, step, (normal(2),), (normal(2),))
+    assert variable_ops(outcome) == ["AssignVariableOp", "ReadVariableOp"]
+
+
 def test_gradients_reach_what_is_only_read_and_do_not_pass_through_a_write():
     w, cache = tf.Variable(normal(3)), tf.Variable(normal(3, seed=1))
 

@@ -74,11 +74,12 @@ def plan_state(module: Module, uses: dict[Variable, Uses]) -> dict[Variable, str
     if module.is_live:
         return dict.fromkeys(written, "is shared with Python; save the function as a SavedModel")
     effects, lanes, loading = Effects(), signature_lanes(module), ancestors(module.setup)
+    skipped = ancestors(v.node for s in module.signatures.values() for v in s.inputs.values())
     unfollowable = obstacles.unfollowable(module, {v: uses[v] for v in written}, reducing=True)
     plan = {
         variable: unfollowable[variable]
         or _why_not_a_tensor(variable)
-        or _why_not_in_signatures(variable, uses[variable], effects, lanes, loading)
+        or _why_not_in_signatures(variable, uses[variable], effects, lanes, loading, skipped)
         or obstacles.why_not_forwardable(uses[variable], effects)
         for variable in written
     }
@@ -99,13 +100,22 @@ def _why_not_a_tensor(variable: Variable) -> str | None:
 
 
 def _why_not_in_signatures(
-    variable: Variable, uses: Uses, effects: Effects, lanes: Lanes, loading: set[Node]
+    variable: Variable,
+    uses: Uses,
+    effects: Effects,
+    lanes: Lanes,
+    loading: set[Node],
+    skipped: set[Node],
 ) -> str | None:
+    """``skipped`` nodes lead to a tensor that a signature feeds."""
     nodes = [*uses.reads, *uses.writes, *(region.node for region in uses.regions)]
     for node in nodes:
         if node in loading:
             return f"is used by {node.name!r} while the model loads, when there are no inputs"
     writers = [n for n in nodes if n in lanes and variable.handle in effects.of(n).writes]
+    for node in writers:
+        if node in skipped:
+            return f"is written by {node.name!r} only if no input replaces what follows it"
     if not can_be_ordered(writers, lanes):
         return "has unordered writes that signatures share; order them with control dependencies"
     return None
