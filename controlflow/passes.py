@@ -4,6 +4,7 @@ from controlflow import v1
 from controlflow.case_to_if import CaseToIf
 from controlflow.growing_carries import PadGrowingCarries
 from controlflow.prepare_for_onnx import PrepareForOnnx
+from controlflow.prepare_for_tflite import PrepareForTflite
 from controlflow.tensor_lists.forward_values import ForwardListValues
 from controlflow.tensor_lists.lower import LowerTensorLists
 
@@ -11,6 +12,7 @@ PASSES = (
     CaseToIf,
     ForwardListValues,
     PrepareForOnnx,
+    PrepareForTflite,
     LowerTensorLists,
     PadGrowingCarries,
     *v1.PASSES,

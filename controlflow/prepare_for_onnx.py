@@ -57,26 +57,31 @@ def _fix_operand_order(branch: Branch) -> bool:
     Otherwise the optimiser that tf2onnx runs writes the sides anew, and with them every loop
     around them, without the shapes that onnxruntime needs.
     """
+    if all(map(_is_gated, branch.functions)):
+        return False
+    branch.capture(branch.selector)
     first: dict[Value, int] = {}
-    twins = [first.setdefault(operand, slot) for slot, operand in enumerate(branch.operands)]
-    repeats = [slot for slot, twin in enumerate(twins) if twin != slot]
-    if repeats:
-        for function in branch.functions:
-            for slot in repeats:
-                function.params[slot].replace_uses(function.params[twins[slot]])
-        branch.remove_operands(repeats)
-    unordered = [function for function in branch.functions if not _takes_in_order(function)]
-    for function in unordered:
+    twins = [first.setdefault(value.source(), slot) for slot, value in enumerate(branch.operands)]
+    for function in branch.functions:
+        for slot, twin in enumerate(twins):
+            function.params[slot].replace_uses(function.params[twin])
+    selectors = [function.params[twins[-1]] for function in branch.functions]
+    branch.remove_operands([slot for slot, twin in enumerate(twins) if twin != slot])
+    for function, selector in zip(branch.functions, selectors, strict=True):
         gate = Builder(function).node("IdentityN", function.params)
         for param, copy in zip(function.params, gate.outputs, strict=True):
             param.replace_uses(copy, skip=[gate])
-    return bool(repeats or unordered)
+        # The optimiser removes an IdentityN unless it gives a result.
+        function.exit.add_input(gate.outputs[function.params.index(selector)])
+    branch.node.add_output(*selectors[0].spec)
+    return True
 
 
-def _takes_in_order(function: Function) -> bool:
+def _is_gated(function: Function) -> bool:
     users = {user for param in function.params for user in param.users}
-    is_gated = [(user.op, user.inputs) for user in users] == [("IdentityN", function.params)]
-    return is_gated or not function.params
+    return [(user.op, user.inputs) for user in users] == [("IdentityN", function.params)] and (
+        function.results[-1].node in users
+    )
 
 
 def _copy_repeated_results(function: Function) -> int:

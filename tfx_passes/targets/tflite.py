@@ -24,6 +24,7 @@ TFLITE = Target(
         "case-to-if",
         "lower-ops",
         *SIMPLIFY,
+        "prepare-for-tflite",
         "merge-functions",
     ),
     (TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, VARIABLES, TENSOR_LISTS, CASES),
