@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -41,7 +42,8 @@ def handle_uses(
     module: Module, roots: Sequence[Value], top_level: Collection[Node], effects: Effects
 ) -> dict[Value, Uses]:
     """Follow handles from the given nodes of their own function into every callee."""
-    found = {root: _follow(root, top_level, effects) for root in roots}
+    follower = _Follower(top_level, effects)
+    found = {root: follower.follow(root) for root in roots}
     declarations = [root for root in roots if root.node.op in op_facts.VARIABLE_DECLARATIONS]
     declared = Counter(
         _shared_name(node)
@@ -80,44 +82,66 @@ def _shared_name(node: Node) -> object:
     return (node.attrs["container"], name) if name and name != _ANONYMOUS else node
 
 
-def _follow(root: Value, top_level: Collection[Node], effects: Effects) -> Uses:
-    uses, pending, graph = Uses(), [root], root.node.function
-    while pending:
-        handle = pending.pop()
-        if handle in uses.handles:
-            continue
-        uses.handles[handle] = None
-        for node in handle.users:
-            if node is graph.exit and handle.is_ref:
-                uses.reads.append(node)
-            elif node is graph.exit:
-                uses.escapes.append((node, f"its handle is a result of {graph.name!r}"))
-            elif node is not node.function.exit and (
-                node.function is not graph or node in top_level
-            ):
-                pending += _visit(node, handle, uses, effects)
-    return uses
+class _Follower:
+    """Follows many handles, looking only once at a region that hundreds of them pass through."""
+
+    def __init__(self, top_level: Collection[Node], effects: Effects) -> None:
+        self._top_level, self._effects = top_level, effects
+        self._outputs_by_root = functools.cache(_outputs_by_root)
+        self._slots_by_operand = functools.cache(_slots_by_operand)
+        self._mixes_handles = functools.cache(_mixes_handles)
+
+    def follow(self, root: Value) -> Uses:
+        uses, pending, graph = Uses(), [root], root.node.function
+        while pending:
+            handle = pending.pop()
+            if handle in uses.handles:
+                continue
+            uses.handles[handle] = None
+            for node in handle.users:
+                if node is graph.exit and handle.is_ref:
+                    uses.reads.append(node)
+                elif node is graph.exit:
+                    uses.escapes.append((node, f"its handle is a result of {graph.name!r}"))
+                elif node is not node.function.exit and (
+                    node.function is not graph or node in self._top_level
+                ):
+                    pending += self._visit(node, handle, uses)
+        return uses
+
+    def _visit(self, node: Node, handle: Value, uses: Uses) -> list[Value]:
+        """Record what ``node`` does with ``handle``; return the further names that it gives it."""
+        root = resource_root(handle)
+        aliases = self._outputs_by_root(node).get(root, [])
+        region = region_of(node)
+        if region and not handle.is_ref:
+            uses.regions.append(region)
+            if self._mixes_handles(region):
+                uses.escapes.append((node, f"{node.name!r} chooses among handles at run time"))
+            slots = self._slots_by_operand(region).get(handle, [])
+            return aliases + [f.params[slot] for f in region.functions for slot in slots]
+        effect = self._effects.of(node)
+        if root in effect.escapes:
+            uses.escapes.append((node, f"{node.op} node {node.name!r} may do anything with it"))
+        elif root in effect.writes:
+            uses.writes.append(node)
+        elif root in effect.reads:
+            uses.reads.append(node)
+        return aliases
 
 
-def _visit(node: Node, handle: Value, uses: Uses, effects: Effects) -> list[Value]:
-    """Record what ``node`` does with ``handle``; return the further names that it gives it."""
-    root = resource_root(handle)
-    aliases = [v for v in node.outputs if is_handle(v) and resource_root(v) is root]
-    region = region_of(node)
-    if region and not handle.is_ref:
-        uses.regions.append(region)
-        slots = [slot for slot, operand in enumerate(region.operands) if operand is handle]
-        if _mixes_handles(region):
-            uses.escapes.append((node, f"{node.name!r} chooses among handles at run time"))
-        return aliases + [function.params[slot] for function in region.functions for slot in slots]
-    effect = effects.of(node)
-    if root in effect.escapes:
-        uses.escapes.append((node, f"{node.op} node {node.name!r} may do anything with it"))
-    elif root in effect.writes:
-        uses.writes.append(node)
-    elif root in effect.reads:
-        uses.reads.append(node)
-    return aliases
+def _outputs_by_root(node: Node) -> dict[Value, list[Value]]:
+    found: dict[Value, list[Value]] = {}
+    for value in filter(is_handle, node.outputs):
+        found.setdefault(resource_root(value), []).append(value)
+    return found
+
+
+def _slots_by_operand(region: Region) -> dict[Value, list[int]]:
+    found: dict[Value, list[int]] = {}
+    for slot, operand in enumerate(region.operands):
+        found.setdefault(operand, []).append(slot)
+    return found
 
 
 def _mixes_handles(region: Region) -> bool:

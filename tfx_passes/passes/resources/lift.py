@@ -60,6 +60,7 @@ class _Entry:
 
     def __init__(self, module: Module, function: Function) -> None:
         self.module, self.function, self.effects = module, function, Effects()
+        self.effect_of = functools.cache(self.effects.of)
         self.lanes = _lanes(module, function)
         running = [node for node in function.nodes if not self.lanes or self.lanes.get(node, 0) & 1]
         sources = [*function.params, *(v for node in running for v in node.outputs)]
@@ -85,10 +86,12 @@ class _Entry:
         """The function's own nodes that use the variable, in order."""
         uses = self.uses[root]
         nodes = {*uses.reads, *uses.writes, *(region.node for region in uses.regions)}
-        return sorted(nodes & self.position.keys(), key=self.position.__getitem__)
+        return sorted(
+            (node for node in nodes if node in self.position), key=self.position.__getitem__
+        )
 
     def writers(self, root: Value) -> list[Node]:
-        return [node for node in self.accesses(root) if root in self.effects.of(node).writes]
+        return [node for node in self.accesses(root) if root in self.effect_of(node).writes]
 
 
 def _lanes(module: Module, function: Function) -> Lanes:

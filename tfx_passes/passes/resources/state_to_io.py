@@ -12,7 +12,7 @@ from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.liveness import Liveness
 from tfx_passes.analysis.variables import Uses, variable_uses
 from tfx_passes.base import Context, Pass
-from tfx_passes.ir import Builder, Module, Node, Value, Variable, ancestors
+from tfx_passes.ir import Builder, Module, Value, Variable, ancestors
 from tfx_passes.ir.names import Namer
 from tfx_passes.passes.keep_signatures import (
     DONE,
@@ -22,7 +22,7 @@ from tfx_passes.passes.keep_signatures import (
 from tfx_passes.passes.resources import obstacles
 from tfx_passes.passes.resources.forwarding import Cell, Forwarder, History, shape_of_variable
 from tfx_passes.passes.resources.prepare import Preparer
-from tfx_passes.passes.resources.schedule import Lanes, can_be_ordered, schedule, signature_lanes
+from tfx_passes.passes.resources.schedule import can_be_ordered, schedule, signature_lanes
 from tfx_passes.passes.resources.state_names import NEXT, state_names
 
 
@@ -73,13 +73,12 @@ def plan_state(module: Module, uses: dict[Variable, Uses]) -> dict[Variable, str
     written = [variable for variable in uses if uses[variable].writes]
     if module.is_live:
         return dict.fromkeys(written, "is shared with Python; save the function as a SavedModel")
-    effects, lanes, loading = Effects(), signature_lanes(module), ancestors(module.setup)
-    skipped = ancestors(v.node for s in module.signatures.values() for v in s.inputs.values())
+    effects, top_level = Effects(), _TopLevel(module)
     unfollowable = obstacles.unfollowable(module, {v: uses[v] for v in written}, reducing=True)
     plan = {
         variable: unfollowable[variable]
         or _why_not_a_tensor(variable)
-        or _why_not_in_signatures(variable, uses[variable], effects, lanes, loading, skipped)
+        or top_level.why_not(variable, uses[variable])
         or obstacles.why_not_forwardable(uses[variable], effects)
         for variable in written
     }
@@ -99,26 +98,28 @@ def _why_not_a_tensor(variable: Variable) -> str | None:
     return None
 
 
-def _why_not_in_signatures(
-    variable: Variable,
-    uses: Uses,
-    effects: Effects,
-    lanes: Lanes,
-    loading: set[Node],
-    skipped: set[Node],
-) -> str | None:
-    """``skipped`` nodes lead to a tensor that a signature feeds."""
-    nodes = [*uses.reads, *uses.writes, *(region.node for region in uses.regions)]
-    for node in nodes:
-        if node in loading:
-            return f"is used by {node.name!r} while the model loads, when there are no inputs"
-    writers = [n for n in nodes if n in lanes and variable.handle in effects.of(n).writes]
-    for node in writers:
-        if node in skipped:
-            return f"is written by {node.name!r} only if no input replaces what follows it"
-    if not can_be_ordered(writers, lanes):
-        return "has unordered writes that signatures share; order them with control dependencies"
-    return None
+class _TopLevel:
+    """When the nodes of the top-level graph run."""
+
+    def __init__(self, module: Module) -> None:
+        self._lanes, self._loading = signature_lanes(module), ancestors(module.setup)
+        inputs = (v for signature in module.signatures.values() for v in signature.inputs.values())
+        self._before_inputs = ancestors(value.node for value in inputs)
+        self._effect_of = functools.cache(Effects().of)
+
+    def why_not(self, variable: Variable, uses: Uses) -> str | None:
+        nodes = [*uses.reads, *uses.writes, *(region.node for region in uses.regions)]
+        for node in nodes:
+            if node in self._loading:
+                return f"is used by {node.name!r} while the model loads, when there are no inputs"
+        served = (node for node in nodes if node in self._lanes)
+        writers = [node for node in served if variable.handle in self._effect_of(node).writes]
+        for node in writers:
+            if node in self._before_inputs:
+                return f"is written by {node.name!r} only if no input replaces what follows it"
+        if not can_be_ordered(writers, self._lanes):
+            return "has unordered writes that signatures share; add control dependencies"
+        return None
 
 
 def _forward(module: Module, variables: list[Variable]) -> dict[Variable, History]:
