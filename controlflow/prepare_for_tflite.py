@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from controlflow.loop_edits import set_result
 from tfx_passes.base import Context, FunctionPass
-from tfx_passes.ir import Builder, Function, Loop, Value, loops_in, region_of
+from tfx_passes.ir import Branch, Builder, Function, Loop, Value, region_of, regions_in
 from tfx_passes.rules import splice
 
 # The converter removes these where they turn out to do nothing to their first operand.
@@ -23,35 +24,64 @@ _NEUTRAL_OPERAND = {"Add": 0, "AddV2": 0, "Sub": 0, "Mul": 1, "RealDiv": 1, "Div
 
 @dataclass(frozen=True)
 class PrepareForTflite(FunctionPass):
-    """Copy a loop carry that moves to another slot.
+    """Copy the results that LiteRT's loops and branches would silently mix up.
 
         while (a, b): a, b = a + b, a    ->    while (a, b): a, b = a + b, copy(a)
+        if c: y, y                       ->    if c: y, copy(y)
 
-    LiteRT stores a body's results over its parameters one at a time, so it would hand on the new
-    `a` in place of the old one.
+    A loop stores its body's results over the parameters one at a time, so it would hand on the
+    new `a` in place of the old one. A branch computes each result straight into one output, so
+    it would leave the other unwritten.
     """
 
     name = "prepare-for-tflite"
 
     def run_on(self, function: Function, context: Context) -> None:
-        for loop in loops_in(function):
-            for slot, result in enumerate(loop.body.results):
-                if result.dtype not in (tf.resource, tf.variant) and _is_moved(loop, slot):
-                    copy = splice(Builder(loop.body, "moved"), _copy, result)
-                    set_result(loop, slot, copy)
-                    context.changed("carries copied")
+        for region in regions_in(function):
+            if isinstance(region, Loop):
+                context.changed("carries copied", _copy_moved_carries(region))
+            elif isinstance(region, Branch):
+                context.changed("results copied", sum(map(_copy_repeats, region.functions)))
+
+
+def _copy_moved_carries(loop: Loop) -> int:
+    body = loop.body
+    changing = {param for slot, param in enumerate(body.params) if not loop.is_invariant(slot)}
+    moved = [
+        slot
+        for slot, result in enumerate(body.results)
+        if _is_tensor(result) and _root(result) in changing - {body.params[slot]}
+    ]
+    for slot in moved:
+        set_result(loop, slot, splice(Builder(body, "moved"), _copy, body.results[slot]))
+    return len(moved)
+
+
+def _copy_repeats(function: Function) -> int:
+    copied: Counter[Value] = Counter()
+    for slot, result in enumerate(function.results):
+        root = _root(result)
+        if _is_tensor(result) and root.node in function.nodes and root.node.op != "Const":
+            # Each is a copy of a copy, since the converter would merge equal ones.
+            for _ in range(copied[root]):
+                result = splice(Builder(function, "repeated"), _copy, result)
+            function.exit.set_input(slot, result)
+            copied[root] += 1
+    return copied.total() - len(copied)
+
+
+def _is_tensor(value: Value) -> bool:
+    return value.dtype not in (tf.resource, tf.variant)
 
 
 def _copy(tensor: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.expand_dims(tensor, 0), 0)
 
 
-def _is_moved(loop: Loop, slot: int) -> bool:
-    value: Value | None = loop.body.results[slot]
-    while value is not None and value.node in loop.body.nodes:
-        value = _possibly_same(value)
-    source = None if value is None else loop.body.params.index(value)
-    return source is not None and source != slot and not loop.is_invariant(source)
+def _root(value: Value) -> Value:
+    while (same := _possibly_same(value)) is not None:
+        value = same
+    return value
 
 
 def _possibly_same(value: Value) -> Value | None:

@@ -19,7 +19,7 @@ from controlflow.padding import (
     zeros_along,
 )
 from controlflow.tensor_lists.layout import Layout, Writer
-from controlflow.xla_ops import guarded, update_slice
+from controlflow.xla_ops import guarded, opaque, update_slice
 
 
 def write_row(writer: Writer, rows: tf.Tensor, index: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
@@ -132,7 +132,9 @@ class Buffer(NamedTuple):
     # Reading
 
     def length(self) -> Number:
-        return self.size if self.layout.sized else length_of(self.rows) - self.layout.spare_rows
+        if not self.layout.sized:
+            return length_of(self.rows) - self.layout.spare_rows
+        return opaque(self.size) if self.layout.hides_sizes else self.size
 
     def get(self, index: tf.Tensor, hint: Any) -> tf.Tensor:
         index = self._checked_read(index)
@@ -362,6 +364,8 @@ class Buffer(NamedTuple):
         )
 
     def _cut(self, tensor: tf.Tensor, sizes: tf.Tensor, first_axis: int) -> tf.Tensor:
+        if self.layout.hides_sizes:
+            sizes = opaque(tf.reshape(sizes, [len(self.layout.ragged)]))
         if first_axis or self.layout.has_unset:
             tensor = self._widened(tensor, sizes, first_axis)
         return trimmed(tensor, {a + first_axis: sizes[i] for i, a in enumerate(self.layout.ragged)})

@@ -162,6 +162,9 @@ def _scatter_into(buffer: Buffer, tensor: tf.Tensor, indices: tf.Tensor) -> Buff
 
 
 def _length(buffer: Buffer) -> tf.Tensor:
+    if buffer.layout.bounded and buffer.layout.sized:
+        # As the size of a slice it has a bound that XLA can see, and so can size a tensor.
+        return tf.size(tf.range(length_of(buffer.rows))[: buffer.length()])
     return tf.convert_to_tensor(buffer.length(), tf.int32)
 
 

@@ -71,6 +71,8 @@ class Layout:
     # The bound on the length, or on a ragged axis, is the user's word and has to be checked.
     guards_length: bool = False
     guards_extents: bool = False
+    # Sizes come out of a branch, and must be hidden from XLA (see `opaque`).
+    hides_sizes: bool = False
     # Rows past the size may hold old elements.
     shrinks: bool = False
     has_unset: bool = False

@@ -16,7 +16,7 @@ from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND, is_list_op
 from tfx_passes.analysis.shapes import Dim, Fact, Shapes, Store, Symbol
 from tfx_passes.analysis.shapes.containers import hinted_dims
 from tfx_passes.analysis.shapes.facts import UNKNOWN, Entries
-from tfx_passes.ir import Node
+from tfx_passes.ir import Branch, Node, region_of
 
 _CONCATS = ("TensorListConcat", "TensorListConcatV2")
 _READ_ONLY_OPS = frozenset({
@@ -99,6 +99,8 @@ class Planner:
             spare_rows=int(bounded and not sized),
             guards_length=guards_length,
             guards_extents=guards_extents,
+            hides_sizes=bounded
+            and any(isinstance(region_of(v.node), Branch) for v in family.values),
             shrinks=shrinks,
             has_unset=has_unset,
         )

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfx_passes
@@ -12,6 +13,16 @@ def shifting(x, n):
     for _ in tf.range(n):
         a, b, c, d = tf.sin(a + d), a, tf.stop_gradient(b) * 1.0, tf.reshape(c, [3])
     return {"a": a, "b": b, "c": c, "d": d}
+
+
+def repeating(x, n):
+    results = tf.cond(n > 0, lambda: [tf.sin(x)] * 3, lambda: [x + 1, x + 2, x + 3])
+    return {name: value + 1 for name, value in zip("abc", results, strict=True)}
+
+
+def test_copies_each_repeated_result():
+    outcome = testing.assert_fires("prepare-for-tflite", repeating, (normal(3), 1), gradients=True)
+    assert outcome.report.passes[0].changes == {"results copied": 2}
 
 
 def test_copies_each_moved_carry():
@@ -29,8 +40,9 @@ def test_leaves_carries_that_stay_in_place():
     assert not testing.check("prepare-for-tflite", powers, (normal(3), 4)).report.changed
 
 
-def test_litert_hands_on_the_old_values(tmp_path):
-    source = save(tmp_path / "in", shifting, x=f32(3), n=i32())
+@pytest.mark.parametrize("fn", [shifting, repeating])
+def test_litert_computes_the_same(tmp_path, fn):
+    source = save(tmp_path / "in", fn, x=f32(3), n=i32())
     tfx_passes.transform_saved_model(source, tmp_path / "out", target="tflite")
     feed = {"x": normal(3), "n": np.int32(5)}
     actual = open_model("tflite", tmp_path / "out")(feed)

@@ -22,8 +22,8 @@ class LowerOps(FunctionPass):
         clip_by_value(x, a, b)    ->    maximum(minimum(x, b), a)
 
     That covers the gradient ops of training steps, and ops that would silently give other
-    values: non-maximum suppression in TFLite, and selects and gathers of strings in ONNX.
-    Without a target, every op that has a lowering is lowered.
+    values: non-maximum suppression and products with zero in TFLite, and selects and gathers of
+    strings in ONNX. Without a target, every op that has a lowering is lowered.
     """
 
     name = "lower-ops"

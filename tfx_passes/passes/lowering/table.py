@@ -34,6 +34,17 @@ def _clip_by_value(t: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.Maximum(x=tf.raw_ops.Minimum(x=t, y=high), y=low)
 
 
+def _multiplies_by_zero(node: Node) -> bool:
+    """TFLite's converter makes that a constant, and so loses the other operand's shape."""
+    constants = [tensor for value in node.inputs if (tensor := value.constant()) is not None]
+    is_open = len(constants) == 1 and not node.output.shape.is_fully_defined()
+    return is_open and constants[0].is_small and not constants[0].numpy().any()
+
+
+def _times_zero(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.Sub(x=x + y, y=x + y)  # Like the product, it is NaN for inf.
+
+
 _SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _TFLITE, _ONNX = ("tflite",), ("onnx",)
 
@@ -46,6 +57,7 @@ LOWERINGS = {
         indexing.gather_by_position, ("batch_dims",), _ONNX, indexing.gathers_rows_of_strings
     ),
     "LeakyReluGrad": Lowering(backprop.leaky_relu_grad, ("alpha",)),
+    "Mul": Lowering(_times_zero, (), _TFLITE, _multiplies_by_zero),
     "NonMaxSuppressionV2": Lowering(suppression.suppress, targets=_TFLITE),
     "NonMaxSuppressionV3": Lowering(suppression.suppress, targets=_TFLITE),
     "NonMaxSuppressionV4": Lowering(suppression.suppress_and_count, (), _TFLITE, _is_unpadded),
