@@ -1,6 +1,7 @@
 """The passes of this package, for the catalog."""
 
 from controlflow import v1
+from controlflow.bound_ranges import BoundRanges
 from controlflow.case_to_if import CaseToIf
 from controlflow.growing_carries import PadGrowingCarries
 from controlflow.prepare_for_onnx import PrepareForOnnx
@@ -9,6 +10,7 @@ from controlflow.tensor_lists.forward_values import ForwardListValues
 from controlflow.tensor_lists.lower import LowerTensorLists
 
 PASSES = (
+    BoundRanges,
     CaseToIf,
     ForwardListValues,
     PrepareForOnnx,

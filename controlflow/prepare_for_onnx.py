@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 from controlflow.loop_edits import prepend_counter
@@ -85,14 +86,28 @@ def _is_gated(function: Function) -> bool:
 
 
 def _copy_repeated_results(function: Function) -> int:
-    """Export would add these Identity ops itself, with names that repeat."""
-    seen, copied = set(function.params), 0
-    for slot, value in enumerate(function.results):
-        if value in seen and function.params[slot : slot + 1] != [value]:
-            function.exit.set_input(slot, Builder(function).identity(value))
-            copied += 1
-        seen.add(value)
-    return copied
+    """tf2onnx needs a node for each result, and its optimiser would remove a plain Identity."""
+    results = function.results
+    sources = [_behind_identities(value) for value in results]
+    counts = Counter(sources)
+    slots = [
+        slot
+        for slot, source in enumerate(sources)
+        if (counts[source] > 1 or source in function.params)
+        and function.params[slot : slot + 1] != [source]
+    ]
+    if slots:
+        originals = [results[slot] for slot in slots]
+        copies = Builder(function).node("IdentityN", [*originals, originals[0]]).outputs
+        for slot, copy in zip(slots, copies, strict=False):
+            function.exit.set_input(slot, copy)
+    return len(slots)
+
+
+def _behind_identities(value: Value) -> Value:
+    while value.node.op == "Identity":
+        value = value.node.inputs[0]
+    return value
 
 
 def _rename(function: Function, namer: Namer) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 from controlflow.quantities import Quantity, combine
@@ -12,6 +13,10 @@ from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
 from tfx_passes.ir import Loop, Node, Value
 
 SCATTERS = ("TensorListScatter", "TensorListScatterV2", "TensorListScatterIntoExistingList")
+_BROADCASTING = frozenset({
+    "Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "SelectV2",
+    "SquaredDifference",
+})  # fmt: skip
 
 
 def grows(node: Node) -> bool:
@@ -44,11 +49,30 @@ def sliced_from(dim: Symbol) -> Dim | None:
     return source[dim.position]
 
 
-def most_of_dim(dim: Dim | None) -> Quantity | None:
-    """A slice of run-time size is no larger than what it was cut from."""
-    while isinstance(dim, Symbol) and dim.runtime:
-        dim = sliced_from(dim)
-    return dim
+def _one_of(dim: Symbol) -> list[Dim | None] | None:
+    """The dimensions that were broadcast together to give ``dim``."""
+    if dim.recipe is None or dim.is_entry or dim.value.node.op not in _BROADCASTING:
+        return None
+    shapes = [fact.dims or () for fact in dim.recipe]
+    from_end = dim.position - max(map(len, shapes))
+    return [dims[from_end] for dims in shapes if len(dims) >= -from_end]
+
+
+def most_of_dim(
+    dim: Dim | None, read_from: Callable[[Symbol], list[Dim | None] | None] = lambda _: None
+) -> Quantity | None:
+    """A run-time size is no larger than what it was cut from, broadcast from or read from."""
+    known: list[Quantity | None] = []
+    pending, seen = [dim], {dim}
+    while pending:
+        current = pending.pop()
+        if not (isinstance(current, Symbol) and current.runtime):
+            known.append(current)
+            continue
+        sources = _one_of(current) or read_from(current) or [sliced_from(current)]
+        pending += [source for source in dict.fromkeys(sources) if source not in seen]
+        seen.update(sources)
+    return largest(known)
 
 
 class LengthBounds:

@@ -64,6 +64,10 @@ class Family:
         made = (n for n in self.nodes if n.op in NEW_LISTS or n.op == "OptionalFromValue")
         return next(made, self.nodes[0])
 
+    @property
+    def element_dtype(self) -> tf.DType:
+        return next(n.attrs["element_dtype"] for n in self.nodes if "element_dtype" in n.attrs)
+
     def with_op(self, *ops: str) -> list[Node]:
         return [node for node in self.nodes if node.op in ops]
 
@@ -171,13 +175,18 @@ class _Finder:
             self._claim(node, Kind.BATCH, inputs[0], outputs[0])
         elif is_list_op(op):
             return self._visit_list_op(node)
-        elif op in OPTIONAL_OPS or (op in ("Pack", "Unpack") and _packs_scalars(node)):
-            is_made = op in ("OptionalFromValue", "OptionalNone", "Pack")
+        elif op in OPTIONAL_OPS:
+            is_made = op in ("OptionalFromValue", "OptionalNone")
             (container,), items = (outputs, inputs) if is_made else (inputs, outputs)
-            self._claim(node, Kind.OPTIONAL if op in OPTIONAL_OPS else Kind.BATCH, container)
+            self._claim(node, None if op == "OptionalNone" else Kind.OPTIONAL, container)
+            for item in items:  # What it holds in different places need not be alike.
+                self._hold(container, id(item), item)
+            return not any(item.dtype is tf.resource for item in items)
+        elif op in ("Pack", "Unpack") and _packs_scalars(node):
+            (container,), items = (outputs, inputs) if op == "Pack" else (inputs, outputs)
+            self._claim(node, Kind.BATCH, container)
             for position, item in enumerate(items):
                 self._hold(container, position, item)
-            return not any(item.dtype is tf.resource for item in items)
         elif (picked := batch_position(node)) is not None:
             self._claim(node, Kind.BATCH, inputs[0])
             self._hold(inputs[0], picked, node.output)
@@ -216,6 +225,8 @@ class _Finder:
             family.inner = {position: self._root(inner) for position, inner in family.inner.items()}
             for inner in dict.fromkeys(family.inner.values()):
                 inner.outer.append(family)
+            if not family.kinds and family.with_op("OptionalNone"):
+                family.kinds.add(Kind.OPTIONAL)
             if len(family.kinds) > 1:
                 family.obstacle = family.obstacle or (family.maker, "is used as two kinds of thing")
         for family in found:
@@ -233,7 +244,9 @@ def _block_nest(family: Family) -> None:
     while pending:
         current = pending.pop()
         for relative in (*current.outer, *current.inner.values()):
-            if not relative.obstacle:
+            # An optional can be opened whatever it holds.
+            is_free = relative.kind is Kind.OPTIONAL and relative in current.outer
+            if not relative.obstacle and not is_free:
                 relative.obstacle = family.obstacle
                 pending.append(relative)
 

@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from controlflow.quantities import Measurer
 from controlflow.tensor_lists.bounds import LengthBounds
-from controlflow.tensor_lists.bundles import add_bundle, bundle_parts
+from controlflow.tensor_lists.bundles import OptionalOpener, add_batch
 from controlflow.tensor_lists.dense import DenseRewriter
 from controlflow.tensor_lists.expand import Expansion
 from controlflow.tensor_lists.families import Family, Kind, find_families
-from controlflow.tensor_lists.layout import Consumer, Part
+from controlflow.tensor_lists.layout import Consumer
 from controlflow.tensor_lists.nested import split_containers, why_not_splittable
 from controlflow.tensor_lists.planning import CannotLowerError, Plan, Planner
 from controlflow.tensor_lists.scan_outputs import collect_as_scan_outputs
@@ -24,8 +24,10 @@ from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.op_facts import OPTIONAL_OPS, is_list_op
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.base import Context, Pass
-from tfx_passes.ir import Loop, Module, Node, regions_in
+from tfx_passes.ir import Builder, Cloner, Loop, Module, Node, regions_in
 from tfx_passes.targets.onnx import SCAN_OUTPUT_MARK
+
+_EMPTY = ("EmptyTensorList", "TensorListReserve", "OptionalNone")
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class LowerTensorLists(Pass):
         if not any(is_list_op(node.op) or node.op in OPTIONAL_OPS for node in nodes):
             return
         context.changed("functions specialised", _unshare_variant_regions(module))
+        context.changed("empty lists copied", _separate_empty_lists(module))
         # Each round removes one level of nesting.
         while True:
             context.report.declined.clear()
@@ -69,6 +72,24 @@ def _unshare_variant_regions(module: Module) -> int:
     return copied
 
 
+def _separate_empty_lists(module: Module) -> int:
+    """Lists that merely start from the same empty one, as after `cse`, need not share a form."""
+    copied = 0
+    for function in module.editable_functions():
+        for node in [node for node in function.nodes if node.op in _EMPTY and not node.pinned]:
+            uses = [
+                (user, position)
+                for user in node.output.users
+                for position, value in enumerate(user.inputs)
+                if value is node.output
+            ]
+            for user, position in uses[1:]:
+                (copy,) = Cloner(function, {}).clone([node])
+                user.set_input(position, copy.output)
+                copied += 1
+    return copied
+
+
 class _Round:
     def __init__(self, module: Module, context: Context) -> None:
         self.module, self.context = module, context
@@ -86,6 +107,8 @@ class _Round:
                 families.append(family)
         if not families:
             return False
+        if sum(map(_make_blanks_lists, families)):
+            return True
         self.shapes = Shapes(self.module, stable_carries=self.consumer.needs_bounds)
         # Outer bundles come apart first, so that a list is only ever held by other lists.
         bundles = [f for f in families if f.kind is not Kind.LIST and _is_only_in_lists(f)]
@@ -102,18 +125,20 @@ class _Round:
     def _decline(self, family: Family, node: Node, problem: str) -> None:
         self.context.declined(node, f"this {family.kind and family.kind.value} {problem}")
 
-    def _accepts(self, family: Family, parts: list[Part]) -> bool:
-        if problem := why_not_splittable(family, parts):
+    def _accepts(self, family: Family, has_structure: bool) -> bool:
+        problem = why_not_splittable(family) if has_structure else None
+        if problem:
             self._decline(family, *problem)
         return problem is None
 
     def _open_bundles(self, bundles: list[Family]) -> bool:
+        opener = OptionalOpener(self.shapes, self.calls, self.measurer)
         for family in bundles:
-            parts = bundle_parts(family)
-            if parts is None:
-                self._decline(family, family.maker, "does not always have the same components")
-            elif self._accepts(family, parts):
-                add_bundle(family, parts, self.shapes, self.measurer, self.expansion)
+            if family.kind is Kind.OPTIONAL and self._accepts(family, has_structure=True):
+                opener.add(family, self.expansion)
+            elif family.kind is Kind.BATCH and not add_batch(family, self.expansion):
+                self._decline(family, family.maker, "does not always have the same length")
+            if family in self.expansion.parts:
                 split_containers(family, self.expansion)
                 self.context.changed("optionals" if family.kind is Kind.OPTIONAL else "batches")
         self.expansion.apply()
@@ -121,7 +146,10 @@ class _Round:
 
     def _lower_lists(self, families: list[Family]) -> None:
         bounds = LengthBounds(self.shapes, self.calls)
-        planner = Planner(self.consumer, self.shapes, self.measurer, bounds, self.context.capacity)
+        family_of = {value: family for family in families for value in family.values}
+        planner = Planner(
+            self.consumer, self.shapes, self.measurer, bounds, self.context.capacity, family_of
+        )
         rewriters: list[tuple[Plan, DenseRewriter]] = []
         for family in families:
             try:
@@ -129,7 +157,7 @@ class _Round:
             except CannotLowerError as error:
                 self._decline(family, *error.args)
                 continue
-            if self._accepts(family, list(plan.layout.parts().values())):
+            if self._accepts(family, has_structure=len(plan.layout.parts()) > 1):
                 rewriters.append((plan, DenseRewriter(plan, self.shapes, self.measurer)))
                 self.context.changed("gathers" if plan.is_read_only else plan.layout.form)
         streams = self._detach_streams([plan for plan, _ in rewriters], bounds)
@@ -156,6 +184,16 @@ class _Round:
             for candidate, dims in found:
                 streams[candidate.loop].append(detach(candidate, dims))
         return streams
+
+
+def _make_blanks_lists(family: Family) -> int:
+    """Opening an optional leaves OptionalNone where there is no list, before its type is known."""
+    blanks = family.with_op("OptionalNone") if family.kind is Kind.LIST else []
+    for node in blanks:
+        unknown = Builder.replacing(node).constant(-1)
+        attrs = {"element_dtype": family.element_dtype, "shape_type": tf.int32}
+        node.become("EmptyTensorList", [unknown, unknown], attrs)
+    return len(blanks)
 
 
 def _is_only_in_lists(family: Family) -> bool:

@@ -23,13 +23,10 @@ def split_containers(family: Family, expansion: Expansion) -> None:
         expansion.add(outer, parts, _PartLists(held))
 
 
-def why_not_splittable(family: Family, parts: list[Part]) -> tuple[Node, str] | None:
-    if any(part.is_structure for part in parts):
-        for node in (node for outer in family.containers() for node in outer.with_op("AddN")):
-            return (
-                node,
-                "is a nested list that is summed, as in a second-order gradient of nested loops",
-            )
+def why_not_splittable(family: Family) -> tuple[Node, str] | None:
+    """For a family with parts that describe the others, and so must not be added up."""
+    for node in (node for outer in family.containers() for node in outer.with_op("AddN")):
+        return node, "is in a list that is summed, as in a second-order gradient of nested loops"
     return None
 
 

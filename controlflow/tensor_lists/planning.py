@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
 from controlflow.quantities import Measurer, Quantity
 from controlflow.tensor_lists.bounds import SCATTERS, LengthBounds, grows, largest, most_of_dim
-from controlflow.tensor_lists.bundles import element_dtype
-from controlflow.tensor_lists.families import ELEMENT_OPERAND, NEW_LISTS, Family
+from controlflow.tensor_lists.families import ELEMENT_OPERAND, ELEMENT_RESULT, NEW_LISTS, Family
 from controlflow.tensor_lists.layout import Consumer, Layout
 from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND, is_list_op
 from tfx_passes.analysis.shapes import Dim, Fact, Shapes, Store, Symbol
 from tfx_passes.analysis.shapes.containers import hinted_dims
 from tfx_passes.analysis.shapes.facts import UNKNOWN, Entries
-from tfx_passes.ir import Branch, Node, region_of
+from tfx_passes.ir import Branch, Node, Value, region_of
 
 _CONCATS = ("TensorListConcat", "TensorListConcatV2")
 _READ_ONLY_OPS = frozenset({
@@ -47,12 +46,15 @@ class Planner:
     measurer: Measurer
     bounds: LengthBounds
     capacity: int | None
+    family_of: Mapping[Value, Family]
 
     def plan(self, family: Family) -> Plan:
-        dtype, makers = element_dtype(family), family.with_op(*NEW_LISTS)
+        dtype, makers = family.element_dtype, family.with_op(*NEW_LISTS)
         writer = self.consumer.writer(dtype)
         if not makers:
             raise CannotLowerError(family.maker, "is never made")
+        if {node.attrs.get("element_dtype", dtype) for node in family.nodes} != {dtype}:
+            raise CannotLowerError(family.maker, "is merged with a list of another dtype")
         needs_declared = self._asks_for_declared(family)
         if (
             len(makers) == 1
@@ -163,27 +165,33 @@ class Planner:
         return width if all(self.measurer.can(width, node) for node in blank) else None
 
     def _padded_width(self, family: Family, axis: int, makers: list[Node]) -> Quantity | None:
-        sizes: list[Quantity | None] = []
+        sizes = [most_of_dim(size, self._sizes_read) for size in self._sizes(family, axis)]
+        width = largest([*sizes, 1])
+        return width if all(self.measurer.can(width, node) for node in makers) else None
+
+    def _sizes(self, family: Family, axis: int) -> list[Dim | None]:
+        """Every size that is written or asked for along an element axis, where that happens."""
+        sizes: list[Dim | None] = []
         for node in family.nodes:
             if node.op in ELEMENT_OPERAND:
                 operand, skipped = node.inputs[ELEMENT_OPERAND[node.op]], 0
             elif node.op in (*SCATTERS, "TensorListFromTensor", "TensorListSplit"):
                 operand, skipped = node.inputs[node.op == SCATTERS[2]], node.op != "TensorListSplit"
             else:
-                sizes += (
-                    [None]
-                    if node.op == _CONCATS[1] and not axis and self._has_leading_dims(node)
-                    else []
-                )
+                if node.op == _CONCATS[1] and not axis and self._has_leading_dims(node):
+                    sizes.append(None)
                 continue
             dims = self.shapes[operand].dims
-            sizes.append(most_of_dim(dims[axis + skipped]) if dims else None)
-        has_unset = any(store.has_unset for store in self._stores(family))
-        sizes += [
-            most_of_dim(d[axis]) for d in self._asked(family, has_unset) if d[axis] is not None
-        ]
-        width = largest([*sizes, 1])
-        return width if all(self.measurer.can(width, node) for node in makers) else None
+            sizes.append(dims[axis + skipped] if dims and axis + skipped < len(dims) else None)
+        asked = self._asked(family, any(store.has_unset for store in self._stores(family)))
+        return sizes + [dims[axis] for dims in asked if axis < len(dims) and dims[axis] is not None]
+
+    def _sizes_read(self, dim: Symbol) -> list[Dim | None] | None:
+        """The sizes that ``dim`` can be, if it is that of an element taken from a list."""
+        node = dim.value.node
+        if dim.is_entry or node.op not in ELEMENT_RESULT or node.inputs[0] not in self.family_of:
+            return None
+        return self._sizes(self.family_of[node.inputs[0]], dim.position)
 
     def _declares(self, makers: list[Node], ragged: tuple[int, ...]) -> bool:
         for node in makers:

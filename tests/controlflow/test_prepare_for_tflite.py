@@ -41,10 +41,11 @@ def test_leaves_carries_that_stay_in_place():
 
 
 @pytest.mark.parametrize("fn", [shifting, repeating])
-def test_litert_computes_the_same(tmp_path, fn):
+@pytest.mark.parametrize("target", ["tflite", "onnx"])
+def test_the_consumer_computes_the_same(tmp_path, target, fn):
     source = save(tmp_path / "in", fn, x=f32(3), n=i32())
-    tfx_passes.transform_saved_model(source, tmp_path / "out", target="tflite")
+    tfx_passes.transform_saved_model(source, tmp_path / "out", target=target)
     feed = {"x": normal(3), "n": np.int32(5)}
-    actual = open_model("tflite", tmp_path / "out")(feed)
+    actual = open_model(target, tmp_path / "out")(feed)
     for name, expected in open_model("tf", source)(feed).items():
         np.testing.assert_allclose(actual[name], expected, 1e-5, err_msg=name)

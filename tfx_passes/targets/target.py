@@ -54,12 +54,11 @@ class Target:
         """Why the pipeline left blockers: in the words of the pass that declined, if one did."""
         last_runs = {entry.name.partition("{")[0]: entry for entry in report.passes}
 
+        served = {node.function.name for node in served_nodes(module)} if self.obstacles else set()
+
         def declines(name: str | None) -> list[str]:
-            return (
-                [f"{name}: {item}" for item in last_runs[name].declined]
-                if name in last_runs
-                else []
-            )
+            declined = last_runs[name].declined if name in last_runs else []
+            return [f"{name}: {item}" for item in declined if item.function in served]
 
         first_nodes: dict[Obstacle, Node] = {}
         for blocker in self.blockers(module):

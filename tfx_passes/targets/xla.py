@@ -35,6 +35,7 @@ XLA = Target(
         *STRUCTURE,
         "decompose-resource-ops",
         *_SIMPLIFY,
+        "bound-ranges",
         "pad-growing-carries",
         *LOWER_LISTS,
         *_SIMPLIFY,
@@ -42,5 +43,5 @@ XLA = Target(
         *_SIMPLIFY,
     ),
     (_STRINGS, TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, TENSOR_LISTS),
-    required=("pad-growing-carries", "prepare-for-xla"),
+    required=("bound-ranges", "pad-growing-carries", "prepare-for-xla"),
 )

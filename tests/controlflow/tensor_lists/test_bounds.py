@@ -60,7 +60,19 @@ def prefixes(x, n):
     return parts.concat()
 
 
-@pytest.mark.parametrize("fn", [filtered, strided, nested, limited, prefixes])
+def copied_prefixes(x, n):
+    first, second = (
+        tf.TensorArray(tf.float32, n + 1, infer_shape=False, element_shape=[None, 2])
+        for _ in range(2)
+    )
+    for i in tf.range(n + 1):
+        first = first.write(i, x[: i + 1])
+    for i in tf.range(n + 1):
+        second = second.write(n - i, first.read(i) * x[0])
+    return second.concat()
+
+
+@pytest.mark.parametrize("fn", [filtered, strided, nested, limited, prefixes, copied_prefixes])
 def test_the_bound_is_derived(fn):
     run = compiled(fn)
     for n in (0, 4):

@@ -256,6 +256,12 @@ def gated(h, row):
 
 GRADIENTS = {
     "cond": lambda x: gated(x, x * x - 0.7),
+    "cond with unlike sides": lambda x: tf.cond(
+        tf.size(x) > 3, lambda: tf.gather(x, tf.argsort(x[:, 0])), lambda: tf.exp(x * x[0])
+    ),
+    "loops on both sides": lambda x: tf.cond(
+        tf.size(x) > 3, lambda: tf.map_fn(tf.sin, x), lambda: tf.scan(gated, x)
+    ),
     "scan": lambda x: tf.scan(lambda h, row: tf.tanh(h * row), x),
     "cond in a loop": lambda x: tf.scan(gated, x),
     "loop in a cond": lambda x: tf.cond(

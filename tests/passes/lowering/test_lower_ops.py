@@ -27,6 +27,9 @@ def gradient_ops(x, dy):
     results["BiasAddGrad_first"] = raw.BiasAddGrad(out_backprop=dy, data_format="NCHW")
     results["ShapeN"] = tf.concat(raw.ShapeN(input=[x, dy[:, 0]]), 0)
     results["Mul"] = tf.exp(0.0 * x)
+    free = x[:, : tf.shape(x)[0]]
+    results["new_axes"] = free[None, :, -1, None]
+    results["new_axes_last"] = free[:, None, ..., None, 1:, None]
     results["ClipByValue"] = raw.ClipByValue(t=x, clip_value_min=-1.0, clip_value_max=2.0)
     with tf.GradientTape() as tape:
         tape.watch(x)

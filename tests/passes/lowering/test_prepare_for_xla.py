@@ -20,7 +20,8 @@ def counted(n):
 def test_positions_count_from_the_true_end():
     def tail(x, n):
         y = x[: counted(n)]
-        return y[-1], y[-2:], y[:-1], y[..., 1], tf.transpose(y)[..., -1], tf.ones_like(y)
+        strided = y[::-1], y[1::2], y[-2::-2], y[9:0:-1, None]
+        return y[-1], y[-2:], y[:-1], tf.transpose(y)[..., -1], tf.ones_like(y), *strided
 
     args = normal(6, 2), 4
     outcome = testing.assert_fires(PASS, tail, args, (args[0], 1), gradients=True)

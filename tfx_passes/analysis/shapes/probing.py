@@ -129,7 +129,7 @@ class _Probe:
         )
 
     def _may_pass_through(self, symbol: Symbol, index: int, axis: int) -> bool:
-        if not any(symbol in (fact.dims or ()) for fact in self.operands):
+        if self.op != "Tile" and not any(symbol in (fact.dims or ()) for fact in self.operands):
             return False  # An entry may be negative, or be clipped.
         if self.op != "StridedSlice":
             return True

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfx_passes.ir import Node
-from tfx_passes.passes.lowering import backprop, indexing, suppression
+from tfx_passes.passes.lowering import backprop, indexing, slices, suppression
 
 
 def _is_real(node: Node) -> bool:
@@ -45,7 +45,6 @@ def _times_zero(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.Sub(x=x + y, y=x + y)  # Like the product, it is NaN for inf.
 
 
-_SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _TFLITE, _ONNX = ("tflite",), ("onnx",)
 
 LOWERINGS = {
@@ -74,6 +73,9 @@ LOWERINGS = {
     "SoftplusGrad": Lowering(backprop.softplus_grad),
     "SoftsignGrad": Lowering(backprop.softsign_grad),
     "SqrtGrad": Lowering(backprop.sqrt_grad),
-    "StridedSliceGrad": Lowering(backprop.strided_slice_grad, _SLICE_MASKS),
+    "StridedSlice": Lowering(
+        slices.slice_then_expand, slices.Masks._fields, _TFLITE, slices.adds_axes_dynamically
+    ),
+    "StridedSliceGrad": Lowering(backprop.strided_slice_grad, slices.Masks._fields),
     "TanhGrad": Lowering(backprop.tanh_grad),
 }

@@ -21,6 +21,8 @@ from tfx_passes.passes.resources.prepare import Preparer
 from tfx_passes.passes.resources.reads import INITIALIZATION_TESTS
 from tfx_passes.passes.resources.schedule import Lanes, lanes_of, schedule
 
+_GRADIENT_NOTE = "the gradient for a written variable comes only from reads before its first write"
+
 
 @dataclass(frozen=True)
 class LiftResources(Pass):
@@ -136,6 +138,9 @@ def _lift(entry: _Entry, context: Context) -> None:
     histories = forwarder.forward(entry.order, initial, entry.lanes)
     _finish(function, histories, later)
     context.changed("variables lifted", len(cells))
+    is_written = any(history.latest() is not history.initial for history in histories.values())
+    if is_written and _GRADIENT_NOTE not in context.report.notes:
+        context.note(_GRADIENT_NOTE)
 
 
 def _running_lanes(module: Module, function: Function) -> Lanes:
