@@ -80,3 +80,12 @@ def repeat_until_done(loop: Loop, restarted: Collection[int]) -> tuple[Loop, Loo
     node.set_inputs([node.inputs[slot] for slot in carried])
     node.set_outputs([node.outputs[slot] for slot in carried])
     return loop, inner
+
+
+def has_counter(loop: Loop) -> bool:
+    """Whether slot 0 counts the iterations from zero, with an invariant in slot 1."""
+    if not loop.reserved_slots or not loop.is_invariant(1):
+        return False
+    counter, step = loop.body.results[0].source().node.inputs
+    numbers = [c and c.numpy().tolist() for c in (loop.operands[0].constant(), step.constant())]
+    return counter.source() is loop.body.params[0] and numbers == [0, 1]

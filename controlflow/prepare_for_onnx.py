@@ -6,12 +6,13 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from controlflow.loop_edits import prepend_counter
+from controlflow.loop_edits import has_counter, prepend_counter
+from controlflow.trip_counts import conjuncts
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Branch, Builder, Function, Loop, Module, Value, regions_in
 from tfx_passes.ir.names import Namer
-from tfx_passes.targets.onnx import SCAN_OUTPUT_MARK
+from tfx_passes.targets.onnx import NATIVE_LIST_MARK
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,8 @@ class PrepareForOnnx(Pass):
         ->    _, _, n, _, h = while (0, -1, 0, max, h); use(n)
 
     It takes a loop's first two carries for the iteration counter and its maximum: it drops their
-    outputs, changes the counter's type and shows the condition a stale count. So each loop gets
-    two that nothing depends on. It also confuses equal names in a function and its caller, and
+    outputs, changes the counter's type and shows the condition a stale count. So a loop that
+    minds gets two new ones. It also confuses equal names in a function and its caller, and
     converts each function for one caller only, so names are made unique and functions unshared.
     """
 
@@ -124,16 +125,24 @@ def _rename(function: Function, namer: Namer) -> int:
 
 
 def _is_isolated(loop: Loop) -> bool:
-    if not loop.reserved_slots:
+    """Whether the first two carries mean just what tf2onnx takes them to."""
+    if not has_counter(loop) or any(value.users for value in loop.node.outputs[:2]):
         return False
-    maximum = loop.operands[1].constant()
-    if maximum is None or maximum.shape != () or maximum.numpy() != -1:
-        return False
-    if any(value.users for value in (*loop.node.outputs[:2], *loop.cond.params[:2])):
+    tests = {user for param in loop.cond.params[:2] for user in param.users}
+    if tests:  # ONNX's Loop makes this test itself, so a stale copy does no harm.
+        test = tests.pop()
+        is_limit = not tests and test.op == "Less" and test.inputs == loop.cond.params[:2]
+        if (
+            not is_limit
+            or len(test.output.users) > 1
+            or test.output not in conjuncts(loop.cond.results[0])
+        ):
+            return False
+    elif (maximum := loop.operands[1].constant()) is None or maximum.numpy().tolist() != -1:
         return False
     body = loop.body
     own = {body.exit, *(v.node for result in body.results[:2] for v in (result, result.source()))}
     counted = (*body.params[:2], *body.results[:2], body.results[0].source())
     users = {user for value in counted for user in value.users} - own
     is_returned_again = any(value.source() in counted for value in body.results[2:])
-    return not is_returned_again and all(SCAN_OUTPUT_MARK in user.attrs for user in users)
+    return not is_returned_again and all(NATIVE_LIST_MARK in user.attrs for user in users)

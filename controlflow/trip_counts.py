@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from controlflow.quantities import Quantity, combine
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.shapes import Shapes, Symbol
+from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
 from tfx_passes.ir import Loop, Value, region_of
 
 # For each comparison: the operand that is the smaller one, and whether equal still passes.
@@ -68,14 +68,30 @@ class Counting:
         base, offset = self.split_offset(loop.body.results[slot])
         return offset if base is loop.body.params[slot] else None
 
-    def exact(self, value: Value) -> Quantity | None:
+    def exact(self, value: Value) -> Dim | None:
         scalar = self._shapes[value].scalar
         return None if isinstance(scalar, Symbol) and scalar.runtime else scalar
+
+    def counts_from_zero(self, loop: Loop, slot: int) -> bool:
+        return self.step(loop, slot) == 1 and self._shapes[loop.operands[slot]].scalar == 0
+
+    def exact_trips(self, loop: Loop) -> Dim | None:
+        """``n``, if all that the condition asks is whether a count from zero is below it."""
+        limits = set()
+        for test in conjuncts(loop.cond.results[0]):
+            if test.node.op != "Less" or test.node.inputs[0].source() not in loop.cond.params:
+                return None
+            if not self.counts_from_zero(
+                loop, loop.cond.params.index(test.node.inputs[0].source())
+            ):
+                return None
+            limits.add(self.exact(test.node.inputs[1]))
+        return limits.pop() if len(limits) == 1 else None
 
     def most_trips(self, loop: Loop) -> Quantity | None:
         if loop not in self._trips:
             self._trips[loop] = None  # A bound that needs itself is no bound.
-            limits = (self._trips_by(loop, test) for test in _conjuncts(loop.cond.results[0]))
+            limits = (self._trips_by(loop, test) for test in conjuncts(loop.cond.results[0]))
             known = [
                 limit
                 for limit in limits
@@ -118,7 +134,7 @@ class Counting:
         if (known := self.exact(value)) is not None:
             return known
         base, offset = self.origin(value)
-        bound = self.exact(base)
+        bound: Quantity | None = self.exact(base)
         if bound is None:
             bound = self._most_of_base(base)
         return None if bound is None else combine("AddV2", bound, offset)
@@ -145,7 +161,7 @@ class Counting:
         return combine("AddV2", start, combine("Mul", combine("Sub", trips, int(in_body)), step))
 
 
-def _conjuncts(predicate: Value) -> Iterator[Value]:
+def conjuncts(predicate: Value) -> Iterator[Value]:
     pending = [predicate]
     while pending:
         value = pending.pop().source()

@@ -103,7 +103,7 @@ class DenseRewriter:
             "StopGradient": (_stop_gradient, *args),
             "AddN": (_sum, *args),
             WRITE_ROWS: (Buffer.write_rows, *args, grows),
-            LIST_OF_ROWS: (_list_of_rows, layout, *args, grows),
+            LIST_OF_ROWS: (_list_of_rows, layout, *args, grows, node.attrs.get("fills_list")),
         }[op]
 
 
@@ -181,9 +181,18 @@ def _sum(*buffers: Buffer) -> Buffer:
 
 
 def _list_of_rows(
-    layout: Layout, declared: tf.Tensor, length: Any, start: Any, rows: tf.Tensor, grows: bool
+    layout: Layout,
+    declared: tf.Tensor,
+    length: Any,
+    start: Any,
+    rows: tf.Tensor,
+    grows: bool,
+    fills_list: bool,
 ) -> Buffer:
+    buffer = Buffer.of_rows(layout, rows, declared, None, ())
+    if fills_list:
+        return buffer
     static_start = tf.get_static_value(start)
     start = start if static_start is None else int(static_start)
     length = larger(length, start + length_of(rows)) if grows else length
-    return Buffer.of_rows(layout, rows, declared, None, ()).placed(start, length)
+    return buffer.placed(start, length)

@@ -25,7 +25,7 @@ from tfx_passes.analysis.op_facts import OPTIONAL_OPS, is_list_op
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Builder, Cloner, Loop, Module, Node, regions_in
-from tfx_passes.targets.onnx import SCAN_OUTPUT_MARK
+from tfx_passes.targets.onnx import NATIVE_LIST_MARK
 
 _EMPTY = ("EmptyTensorList", "TensorListReserve", "OptionalNone")
 
@@ -103,7 +103,7 @@ class _Round:
         for family in find_families(self.module, self.calls):
             if family.obstacle:
                 self._decline(family, family.maker, family.obstacle[1])
-            elif not self._is_scan_output(family):
+            elif not self._is_native(family):
                 families.append(family)
         if not families:
             return False
@@ -117,9 +117,9 @@ class _Round:
             self._lower_lists([family for family in lists if _is_only_in_lists(family)])
         return bool(self.expansion.parts)
 
-    def _is_scan_output(self, family: Family) -> bool:
+    def _is_native(self, family: Family) -> bool:
         return (
-            self.consumer.collects_by == "scan_outputs" and SCAN_OUTPUT_MARK in family.maker.attrs
+            self.consumer.collects_by == "scan_outputs" and NATIVE_LIST_MARK in family.maker.attrs
         )
 
     def _decline(self, family: Family, node: Node, problem: str) -> None:

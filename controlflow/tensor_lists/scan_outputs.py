@@ -12,21 +12,21 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from controlflow.loop_edits import prepend_counter, set_result
+from controlflow.loop_edits import has_counter, prepend_counter, set_result
 from controlflow.tensor_lists.streams import Stream
 from tfx_passes.ir import Builder, Loop
 from tfx_passes.rules import splice
-from tfx_passes.targets.onnx import SCAN_OUTPUT_MARK
+from tfx_passes.targets.onnx import NATIVE_LIST_MARK
 
 
 def collect_as_scan_outputs(loop: Loop, streams: Sequence[Stream]) -> None:
     function = loop.node.function
     outside, inside = Builder(function, loop.node.name), Builder(loop.body, "scan_output")
-    # Each has its own number, or `cse` would merge lists that tf2onnx removes one by one.
     numbers = itertools.count(len(function.nodes))
-    prepend_counter(loop)
+    if not has_counter(loop):
+        prepend_counter(loop)
     for stream in streams:
-        element, mark = stream.element.output, {SCAN_OUTPUT_MARK: next(numbers)}
+        element, mark = stream.element.output, {NATIVE_LIST_MARK: next(numbers)}
         declared = outside.constant([-1 if dim is None else dim for dim in stream.shape], tf.int32)
         dtype = {"element_dtype": element.dtype}
         empty = outside.op("TensorListReserve", declared, outside.constant(0), **dtype, **mark)

@@ -63,6 +63,7 @@ class Candidate:
     counter: tuple[Value, int, int] | None
     element: Fact
     knows_dims: bool
+    fills_list: bool
 
 
 @dataclass
@@ -95,8 +96,21 @@ class StreamFinder:
             return None
         knows_dims = all(self.measurer.can(dim, loop.node) for dim in element.dims)
         if knows_dims or self._is_regular(plan, loop.node.outputs[slot], element.dims):
-            return Candidate(plan, loop, param, write, counter, element, knows_dims)
+            fills_list = counter is not None and self._fills(loop, slot, counter)
+            return Candidate(plan, loop, param, write, counter, element, knows_dims, fills_list)
         return None
+
+    def _fills(self, loop: Loop, slot: int, counter: tuple[Value, int, int]) -> bool:
+        """Whether the loop is known to write every element, and no more."""
+        store, trips = self.shapes[loop.operands[slot]].store, self.counting.exact_trips(loop)
+        starts_at_zero = self.counting.counts_from_zero(loop, loop.body.params.index(counter[0]))
+        return bool(
+            store
+            and trips is not None
+            and store.length == trips
+            and starts_at_zero
+            and not counter[1]
+        )
 
     def _can_restart(self, loop: Loop) -> bool:
         effect, (result,) = self.effects.of_function(loop.cond), loop.cond.results
@@ -181,6 +195,8 @@ def detach(candidate: Candidate, dims: Value | None) -> Stream:
     first, last = loop.node.inputs[position], loop.node.outputs[position]
 
     may_grow = grows(write)
+    starts_empty = candidate.counter is None and initial.source().node.op == "EmptyTensorList"
+    fills_list = candidate.fills_list or starts_empty
     element = Builder.replacing(write).identity(write.inputs[ELEMENT_OPERAND[write.op]])
     write.replace_with(write.inputs[:1])
     dtype, rows_shape = candidate.plan.layout.dtype, tf.TensorShape([None]).concatenate(shape)
@@ -193,7 +209,7 @@ def detach(candidate: Candidate, dims: Value | None) -> Stream:
         op, operands = LIST_OF_ROWS, [maker.inputs[0], length, start, rows]
     else:
         op, operands = WRITE_ROWS, [initial, start, rows]
-    attrs = {"resize_if_index_out_of_bounds": may_grow}
+    attrs = {"resize_if_index_out_of_bounds": may_grow, "fills_list": fills_list}
     written = loop.node.function.add_node(op, operands, [output.spec], attrs, write.name)
     output.replace_uses(written.output)
     family.nodes = [*(node for node in family.nodes if node in node.function.nodes), written]

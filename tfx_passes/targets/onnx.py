@@ -14,12 +14,13 @@ from tfx_passes.targets.target import (
     Target,
 )
 
-# On the list ops that `lower-tensor-lists` makes for tf2onnx to turn into a Loop's scan output.
-SCAN_OUTPUT_MARK = "_tfx_scan_output"
+# On list ops that are left for tf2onnx, in the few forms that it converts rightly. Each has its
+# own number, or `cse` would merge lists that tf2onnx removes one by one.
+NATIVE_LIST_MARK = "_tfx_native_list"
 
 _OTHER_LISTS = dataclasses.replace(
     TENSOR_LISTS,
-    matches=lambda node: TENSOR_LISTS.matches(node) and SCAN_OUTPUT_MARK not in node.attrs,
+    matches=lambda node: TENSOR_LISTS.matches(node) and NATIVE_LIST_MARK not in node.attrs,
 )
 
 ONNX = Target(
@@ -29,7 +30,9 @@ ONNX = Target(
         "keep-signatures",
         *STRUCTURE,
         *REMOVE_VARIABLES,
+        "sink-constants",
         *SIMPLIFY,
+        "expose-lstm-to-onnx",
         *LOWER_LISTS,
         "case-to-if",
         "lower-ops",

@@ -113,5 +113,5 @@ STRUCTURE = (
     "convert-tensor-arrays",
     "convert-reference-variables",
 )
-SIMPLIFY = ("sink-constants", "prune", "infer-shapes", "fold-constants", "cse", "prune")
+SIMPLIFY = ("prune", "infer-shapes", "fold-constants", "cse", "prune")
 LOWER_LISTS = ("forward-list-values", "prune", "lower-tensor-lists")

@@ -5,6 +5,7 @@ import tensorflow as tf
 from tfx_passes.ir import Node, region_of
 from tfx_passes.targets.target import (
     LOWER_LISTS,
+    SIMPLIFY,
     STRUCTURE,
     TENSOR_LISTS,
     TF1_CONTROL_FLOW,
@@ -26,7 +27,6 @@ def _computes_on_strings(node: Node) -> bool:
 _STRINGS = Obstacle(
     "XLA has no string type; do this step outside the model", None, _computes_on_strings
 )
-_SIMPLIFY = ("prune", "infer-shapes", "fold-constants", "cse", "prune")
 
 XLA = Target(
     "xla",
@@ -34,13 +34,13 @@ XLA = Target(
     (
         *STRUCTURE,
         "decompose-resource-ops",
-        *_SIMPLIFY,
+        *SIMPLIFY,
         "bound-ranges",
         "pad-growing-carries",
         *LOWER_LISTS,
-        *_SIMPLIFY,
+        *SIMPLIFY,
         "prepare-for-xla",
-        *_SIMPLIFY,
+        *SIMPLIFY,
     ),
     (_STRINGS, TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, TENSOR_LISTS),
     required=("bound-ranges", "pad-growing-carries", "prepare-for-xla"),
