@@ -6,6 +6,7 @@
 that the stock converter of that name already handles.
 """
 
+import functools
 import os
 import sys
 import tempfile
@@ -86,21 +87,26 @@ def ordinary_models(consumer):
         yield f"GRU, {steps} steps", recurrent(keras.layers.GRU, steps, declared)
 
 
-def measure(consumer, save, shape):
-    """The median milliseconds of the stock and of our output, called in turn."""
+def converted(consumer, save, shape):
+    """A call of the stock converter's output and one of ours, seen to give the same values."""
     with tempfile.TemporaryDirectory() as scratch:
         stock, ours = Path(scratch, "stock"), Path(scratch, "ours")
         save(stock)
         tfx_passes.transform_saved_model(stock, ours, target=consumer)
-        runs = [open_model(consumer, path) for path in (stock, ours)]
-    feed = {"x": rng.standard_normal(shape, np.float32)}
-    (expected,), (actual,) = (run(feed).values() for run in runs)
+        feed = {"x": rng.standard_normal(shape, np.float32)}
+        calls = [functools.partial(open_model(consumer, path), feed) for path in (stock, ours)]
+    (expected,), (actual,) = (call().values() for call in calls)
     np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4)
-    times, deadline = [[], []], time.perf_counter() + SECONDS_PER_MODEL
+    return calls
+
+
+def measure(calls):
+    """The median milliseconds of each, called in turn."""
+    times, deadline = [[] for _ in calls], time.perf_counter() + SECONDS_PER_MODEL
     while len(times[0]) < 5 or time.perf_counter() < deadline:
-        for run, samples in zip(runs, times, strict=True):
+        for call, samples in zip(calls, times, strict=True):
             start = time.perf_counter()
-            run(feed)
+            call()
             samples.append(time.perf_counter() - start)
     return [1000 * float(np.median(samples)) for samples in times]
 
@@ -114,14 +120,17 @@ def show(name, stock, ours):
 
 def main(parts):
     if "long" in parts:
-        short, long = (measure("tflite", *writing_rows(steps)) for steps in (100, 1000))
+        calls = [converted("tflite", *writing_rows(steps)) for steps in (100, 1000)]
+        (stock_short, ours_short), (stock_long, ours_long) = calls
+        times = measure([stock_short, ours_short, stock_long, ours_long])
+        short, long = times[:2], times[2:]
         show("tflite: 100 rows of 8x256", *short)
         show("tflite: 1,000 rows of 8x256", *long)
         print(f"1,000 rows: {long[0] / long[1]:.0f}x faster than stock")
         print(f"1,000 over 100: stock {long[0] / short[0]:.0f}x, ours {long[1] / short[1]:.0f}x")
     for consumer in (part for part in parts if part != "long"):
         for name, model in ordinary_models(consumer):
-            show(f"{consumer}: {name}", *measure(consumer, *model))
+            show(f"{consumer}: {name}", *measure(converted(consumer, *model)))
 
 
 if __name__ == "__main__":

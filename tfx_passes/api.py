@@ -21,7 +21,6 @@ from tfx_passes.io.function import TracedFunction
 from tfx_passes.io.graph_def import read_graph_def, write_graph_def
 from tfx_passes.io.saved_model import read_saved_model, write_saved_model
 from tfx_passes.outputs import PathLike, Staged, staged_outputs
-from tfx_passes.ir.load import paused_gc
 from tfx_passes.pass_manager import Passes, PassManager, progress
 from tfx_passes.report import PassReport, Report
 
@@ -88,7 +87,6 @@ def transform_into(
     return report
 
 
-@paused_gc()
 def _write_transformed(source: Path, staged: Staged, manager: PassManager) -> Report:
     progress.info("reading %s", source)
     model = read_saved_model(source)
