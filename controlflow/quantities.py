@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.shapes import Fact, Symbol
+from tfx_passes.analysis.shapes.contents import ARITHMETIC
 from tfx_passes.ir import Builder, Function, Node, Region, Value, ancestors
 
 
@@ -22,20 +21,12 @@ class Expression:
 
 Quantity = int | Symbol | Expression
 
-_FOLD: dict[str, Callable[[int, int], int]] = {
-    "AddV2": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "FloorDiv": operator.floordiv,
-    "Maximum": max,
-    "Minimum": min,
-}
 _NEUTRAL = {"AddV2": 0, "Sub": 0, "Mul": 1, "FloorDiv": 1}
 
 
 def combine(op: str, left: Quantity, right: Quantity) -> Quantity:
     if isinstance(left, int) and isinstance(right, int):
-        return _FOLD[op](left, right)
+        return ARITHMETIC[op](left, right)
     if right == _NEUTRAL.get(op) or (left == right and op in ("Maximum", "Minimum")):
         return left
     return Expression(op, left, right)

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 import tensorflow as tf
 
 # How one row is overwritten. TFLite turns a scatter into arithmetic, which is slow and makes
-# NaN of inf; its slice update takes few dtypes and has no gradient.
+# NaN of inf; its slice update takes few dtypes, has no gradient, and rejects an empty buffer
+# even where it does not run.
 Writer = Literal["scatter", "update_slice", "gather"]
 _UPDATE_SLICE_DTYPES = (tf.float32, tf.int32, tf.int64, tf.bool)
 
@@ -34,12 +35,11 @@ class Consumer:
             return cls(scatters_well=False, differentiable=is_live, collects_by="tiles")
         return cls(collects_by="tiles")
 
-    def writer(self, dtype: tf.DType) -> Writer:
+    def writer(self, dtype: tf.DType, may_be_empty: bool = False) -> Writer:
         if self.scatters_well:
             return "scatter"
-        return (
-            "gather" if self.differentiable or dtype not in _UPDATE_SLICE_DTYPES else "update_slice"
-        )
+        can_update = dtype in _UPDATE_SLICE_DTYPES and not may_be_empty and not self.differentiable
+        return "update_slice" if can_update else "gather"
 
 
 class Part(NamedTuple):

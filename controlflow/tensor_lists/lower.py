@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from controlflow.quantities import Measurer
+from controlflow.tensor_lists import preparation
 from controlflow.tensor_lists.bounds import LengthBounds
 from controlflow.tensor_lists.bundles import OptionalOpener, add_batch
 from controlflow.tensor_lists.dense import DenseRewriter
@@ -24,10 +25,8 @@ from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.op_facts import OPTIONAL_OPS, is_list_op
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.base import Context, Pass
-from tfx_passes.ir import Builder, Cloner, Loop, Module, Node, regions_in
+from tfx_passes.ir import Builder, Loop, Module, Node
 from tfx_passes.targets.onnx import NATIVE_LIST_MARK
-
-_EMPTY = ("EmptyTensorList", "TensorListReserve", "OptionalNone")
 
 
 @dataclass(frozen=True)
@@ -49,45 +48,15 @@ class LowerTensorLists(Pass):
         nodes = (node for function in module.editable_functions() for node in function.nodes)
         if not any(is_list_op(node.op) or node.op in OPTIONAL_OPS for node in nodes):
             return
-        context.changed("functions specialised", _unshare_variant_regions(module))
-        context.changed("empty lists copied", _separate_empty_lists(module))
+        context.changed("functions specialised", preparation.unshare_variant_regions(module))
+        context.changed("empty lists copied", preparation.separate_empty_lists(module))
+        if Consumer.of(context.target, module.is_live).collects_by:
+            context.changed("writes hoisted", preparation.hoist_writes_from_branches(module))
         # Each round removes one level of nesting.
         while True:
             context.report.declined.clear()
             if not _Round(module, context).run():
                 return
-
-
-def _unshare_variant_regions(module: Module) -> int:
-    """A function that takes or returns lists gets a different interface for each caller."""
-    calls, copied = CallGraph(module), 0
-    pending = module.editable_functions()
-    while pending:
-        for region in regions_in(pending.pop()):
-            values = (*region.node.inputs, *region.node.outputs)
-            has_variants = any(value.dtype is tf.variant for value in values)
-            if has_variants and not calls.is_private(region) and calls.unshare(region):
-                copied += 1
-                pending += region.functions
-    return copied
-
-
-def _separate_empty_lists(module: Module) -> int:
-    """Lists that merely start from the same empty one, as after `cse`, need not share a form."""
-    copied = 0
-    for function in module.editable_functions():
-        for node in [node for node in function.nodes if node.op in _EMPTY and not node.pinned]:
-            uses = [
-                (user, position)
-                for user in node.output.users
-                for position, value in enumerate(user.inputs)
-                if value is node.output
-            ]
-            for user, position in uses[1:]:
-                (copy,) = Cloner(function, {}).clone([node])
-                user.set_input(position, copy.output)
-                copied += 1
-    return copied
 
 
 class _Round:

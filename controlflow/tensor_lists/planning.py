@@ -50,7 +50,9 @@ class Planner:
 
     def plan(self, family: Family) -> Plan:
         dtype, makers = family.element_dtype, family.with_op(*NEW_LISTS)
-        writer = self.consumer.writer(dtype)
+        lengths = {store.length for store in self._stores(family)}
+        may_be_empty = not all(isinstance(length, int) and length > 0 for length in lengths)
+        writer = self.consumer.writer(dtype, may_be_empty)
         if not makers:
             raise CannotLowerError(family.maker, "is never made")
         if {node.attrs.get("element_dtype", dtype) for node in family.nodes} != {dtype}:

@@ -147,6 +147,19 @@ def strip_padding_and_pool(path):
 
 
 @model
+def write_to_a_list_that_may_be_empty(path):
+    def serve(x):
+        kept = tf.TensorArray(tf.float32, tf.shape(x)[0], element_shape=[2])
+        for i in tf.range(tf.shape(x)[0]):
+            if x[i, 0] > 0:
+                kept = kept.write(i, x[i])
+        return {"y": tf.concat([tf.ones([1, 2]), kept.stack()], 0)}
+
+    save(path, serve, x=f32(None, 2))
+    return [*rows(2), {"x": normal(0, 2)}]
+
+
+@model
 def permute(path):
     def serve(x, order):
         array = tf.TensorArray(tf.float32, tf.shape(x)[0]).scatter(order, x)

@@ -79,6 +79,25 @@ def test_elements_without_entries():
     lowered(lambda x: tf.map_fn(tf.sin, x), (normal(3, 0),), signature=[f32(None, None)])
 
 
+def test_a_write_on_every_side_of_a_branch_is_tiled_too():
+    def gate(x):
+        out = tf.TensorArray(tf.float32, tf.shape(x)[0])
+        for i in tf.range(tf.shape(x)[0]):
+            out = out.write(i, tf.sin(x[i])) if x[i, 0] > 0 else out.write(i, -x[i])
+        return out.stack()
+
+    changes = forms(lowered(gate, *ROWS, signature=[f32(None, 3)], gradients=True))
+    assert (changes["writes hoisted"], changes["loops tiled"]) == (1, 1)
+
+
+def test_lists_that_start_from_one_empty_list_differ_in_rank():
+    def both(x):
+        start = empty()
+        return stack(push(start, x)), stack(push(start, x[0]))
+
+    assert forms(lowered(both, ROWS[0]))["empty lists copied"] == 1
+
+
 def test_a_short_static_loop_writes_in_place():
     outcome = lowered(lambda x: tf.map_fn(tf.exp, x), ROWS[0], gradients=True)
     assert "loops tiled" not in forms(outcome)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfx_passes.analysis.shapes.facts import Dim, Entries, Fact, SymbolTable
 from tfx_passes.ir import Node
 
-_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
     "AddV2": operator.add,
     "Sub": operator.sub,
@@ -70,7 +70,7 @@ def _entries(
         return tuple(entry for part in lists[: node.attrs["N"]] for entry in part)
     if op == "Unpack":
         return lists[0][index : index + 1]
-    if op in _ARITHMETIC and all(fact.dims == () for fact in operands):
+    if op in ARITHMETIC and all(fact.dims == () for fact in operands):
         return (_compute(node, operands, symbols),)
     numbers = [[entry for entry in part if isinstance(entry, int)] for part in lists[1:]]
     if list(map(len, numbers)) != list(map(len, lists[1:])) or operands[0].dims == ():
@@ -94,7 +94,7 @@ def _compute(node: Node, operands: Sequence[Fact], symbols: SymbolTable) -> Dim 
     if isinstance(a, int) and isinstance(b, int):
         if node.op == "FloorDiv" and b == 0:
             return None
-        result = _ARITHMETIC[node.op](a, b)
+        result = ARITHMETIC[node.op](a, b)
         return result if abs(result) <= tf.int64.max else None
     recipe = tuple(Fact((), fact.contents) for fact in operands)
     return symbols.derived(node.output, True, 0, (node.op, node.output.dtype), recipe)

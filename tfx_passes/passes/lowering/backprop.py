@@ -95,3 +95,20 @@ def strided_slice_grad(
     positions = tf.strided_slice(tf.reshape(tf.range(count), shape), begin, end, strides, *masks)
     flat = tf.scatter_nd(tf.reshape(positions, [-1, 1]), tf.reshape(dy, [-1]), [count])
     return tf.reshape(flat, shape)
+
+
+def dynamic_stitch(*operands: tf.Tensor) -> tf.Tensor:
+    """The gradient of a reduction builds shapes with this; tf2onnx takes only simple cases."""
+    indices, data = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    row = tf.shape(data[0])[tf.rank(indices[0]) :]
+    targets = tf.concat([tf.reshape(part, [-1]) for part in indices], 0)
+    pieces = [
+        tf.reshape(d, tf.concat([[tf.size(i)], row], 0)) for i, d in zip(indices, data, strict=True)
+    ]
+    blank = tf.zeros(tf.concat([[1], row], 0), data[0].dtype)
+    # The last piece for each position wins, and the blank where there is none.
+    count = tf.reduce_max(tf.concat([[-1], targets], 0)) + 1
+    ranks = tf.concat([tf.zeros([count], tf.int32), tf.range(tf.size(targets)) + 1], 0)
+    positions = tf.concat([tf.range(count), targets], 0)
+    winners = tf.math.unsorted_segment_max(tf.cast(ranks, tf.float64), positions, count)
+    return tf.gather(tf.concat([blank, *pieces], 0), tf.cast(winners, tf.int32))

@@ -51,6 +51,7 @@ LOWERINGS = {
     "BiasAddGrad": Lowering(backprop.bias_add_grad, ("data_format",)),
     "BroadcastGradientArgs": Lowering(backprop.broadcast_gradient_args),
     "ClipByValue": Lowering(_clip_by_value, targets=_TFLITE),
+    "DynamicStitch": Lowering(backprop.dynamic_stitch, targets=_ONNX),
     "EluGrad": Lowering(backprop.elu_grad),
     "GatherV2": Lowering(
         indexing.gather_by_position, ("batch_dims",), _ONNX, indexing.gathers_rows_of_strings
