@@ -10,6 +10,7 @@ from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.shapes import Fact, Symbol
 from tfx_passes.analysis.shapes.contents import ARITHMETIC
 from tfx_passes.ir import Builder, Function, Node, Region, Value, ancestors
+from tfx_passes.ir.kernels import public_attrs
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Measurer:
             for fact, operand in zip(symbol.recipe or (), node.inputs, strict=True)
         ]
         specs = [value.spec for value in node.outputs]
-        attrs = {key: value for key, value in node.attrs.items() if key[0] != "_"}
+        attrs = dict(public_attrs(node.attrs))
         copy = before.function.add_node(node.op, stand_ins, specs, attrs, f"{before.name}/shape_of")
         return _read(symbol, copy.outputs[symbol.value.index])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import tensorflow as tf
 
@@ -13,6 +12,7 @@ from controlflow.tensor_lists.families import Family
 from controlflow.tensor_lists.layout import Part
 from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND
 from tfx_passes.ir import Builder, Node, Value
+from tfx_passes.ir.kernels import public_attrs
 
 
 def split_containers(family: Family, expansion: Expansion) -> None:
@@ -56,7 +56,7 @@ class _PartLists:
         if node.op in ELEMENT_SHAPE_OPERAND:
             dims = -1 if part.shape.rank is None else [-1 if d is None else d for d in part.shape]
             inputs[ELEMENT_SHAPE_OPERAND[node.op]] = builder.constant(dims, tf.int32)
-        attrs: dict[str, Any] = {key: v for key, v in node.attrs.items() if key[0] != "_"}
+        attrs = dict(public_attrs(node.attrs))
         if "element_dtype" in attrs:
             attrs["element_dtype"] = part.dtype
         return builder.node(node.op, *inputs, **attrs).outputs

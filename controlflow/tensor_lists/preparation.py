@@ -8,6 +8,7 @@ from controlflow.tensor_lists.families import ELEMENT_OPERAND
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.op_facts import has_v1_control_flow
 from tfx_passes.ir import Branch, Builder, Cloner, Function, Loop, Module, Node, regions_in
+from tfx_passes.ir.kernels import public_attrs
 
 _EMPTY = ("EmptyTensorList", "TensorListReserve", "OptionalNone")
 
@@ -78,7 +79,7 @@ def _hoist(branch: Branch, slot: int) -> bool:
     params = first.function.params
     leading = [branch.operands[params.index(value.source())] for value in first.inputs[:-1]]
     list_slot = params.index(first.inputs[0].source())
-    attrs = {key: value for key, value in first.attrs.items() if key[0] != "_"}
+    attrs = dict(public_attrs(first.attrs))
     users = set(output.users)
     output.dtype, output.shape = first.inputs[-1].spec
     written = Builder(branch.node.function, first.name).op(first.op, *leading, output, **attrs)

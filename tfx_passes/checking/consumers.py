@@ -20,6 +20,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from tfx_passes.errors import UsageError, first_line, suggestion
+from tfx_passes.io.saved_model import INITIAL_STATE_FILE
 
 Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]
@@ -237,7 +238,7 @@ class StatefulModel:
 
 
 def read_initial_state(path: Path) -> Arrays:
-    file = path / "assets.extra" / "initial_state.npz"
+    file = path / INITIAL_STATE_FILE
     if not file.exists():
         return {}
     with np.load(file) as archive:

@@ -1,7 +1,7 @@
 """The ``frozen`` target, and the part of it that other targets without variables share."""
 
 from tfx_passes.analysis import op_facts
-from tfx_passes.targets.target import Obstacle, Target
+from tfx_passes.targets.target import SIMPLIFY, STRUCTURE, Obstacle, Target
 
 # `freeze` runs last, and says of each variable that is left why neither pass could take it.
 VARIABLES = Obstacle(
@@ -10,6 +10,16 @@ VARIABLES = Obstacle(
 
 # Expects `keep-signatures` and structured control flow, and leaves work for `prune`.
 REMOVE_VARIABLES = ("state-to-io", "freeze")
+
+# How the converters' pipelines start, and the part of that which a traced function skips.
+FREEZE_FOR_CONVERTER = (
+    "keep-signatures",
+    *STRUCTURE,
+    *REMOVE_VARIABLES,
+    "sink-constants",
+    *SIMPLIFY,
+)
+ONLY_FOR_STORED_MODELS = ("keep-signatures", *REMOVE_VARIABLES)
 
 # Constants are not sunk: each signature would store its own copy, and Keras exports two.
 FROZEN = Target(

@@ -2,12 +2,11 @@
 
 import dataclasses
 
-from tfx_passes.targets.frozen import REMOVE_VARIABLES, VARIABLES
+from tfx_passes.targets.frozen import FREEZE_FOR_CONVERTER, ONLY_FOR_STORED_MODELS, VARIABLES
 from tfx_passes.targets.target import (
     CASES,
     LOWER_LISTS,
     SIMPLIFY,
-    STRUCTURE,
     TENSOR_LISTS,
     TF1_CONTROL_FLOW,
     TF1_TENSOR_ARRAYS,
@@ -27,11 +26,7 @@ ONNX = Target(
     "onnx",
     "converts with tf2onnx and runs in onnxruntime; has no variables",
     (
-        "keep-signatures",
-        *STRUCTURE,
-        *REMOVE_VARIABLES,
-        "sink-constants",
-        *SIMPLIFY,
+        *FREEZE_FOR_CONVERTER,
         "expose-lstm-to-onnx",
         *LOWER_LISTS,
         "case-to-if",
@@ -40,6 +35,6 @@ ONNX = Target(
         "prepare-for-onnx",
     ),
     (TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, VARIABLES, _OTHER_LISTS, CASES),
-    only_for_stored_models=("keep-signatures", *REMOVE_VARIABLES),
+    only_for_stored_models=ONLY_FOR_STORED_MODELS,
     required=("prepare-for-onnx",),
 )

@@ -1,11 +1,10 @@
 """The ``tflite`` target."""
 
-from tfx_passes.targets.frozen import REMOVE_VARIABLES, VARIABLES
+from tfx_passes.targets.frozen import FREEZE_FOR_CONVERTER, ONLY_FOR_STORED_MODELS, VARIABLES
 from tfx_passes.targets.target import (
     CASES,
     LOWER_LISTS,
     SIMPLIFY,
-    STRUCTURE,
     TENSOR_LISTS,
     TF1_CONTROL_FLOW,
     TF1_TENSOR_ARRAYS,
@@ -16,11 +15,7 @@ TFLITE = Target(
     "tflite",
     "converts with TFLite's builtin ops only; has no variables",
     (
-        "keep-signatures",
-        *STRUCTURE,
-        *REMOVE_VARIABLES,
-        "sink-constants",
-        *SIMPLIFY,
+        *FREEZE_FOR_CONVERTER,
         *LOWER_LISTS,
         "case-to-if",
         "lower-ops",
@@ -30,5 +25,5 @@ TFLITE = Target(
         "merge-functions",
     ),
     (TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, VARIABLES, TENSOR_LISTS, CASES),
-    only_for_stored_models=("keep-signatures", *REMOVE_VARIABLES),
+    only_for_stored_models=ONLY_FOR_STORED_MODELS,
 )
