@@ -31,6 +31,12 @@ def _nearest(x: tf.Tensor) -> tf.Tensor:
     return tf.sign(x) * tf.floor(tf.abs(x) + 0.5)
 
 
+def _blend(first: tf.Tensor, second: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+    # One product for both: converters drop a product with constant zeros, and its NaNs with it.
+    weighted = tf.stack([first, second]) * tf.stack([1 - share, share])
+    return tf.reduce_sum(weighted, 0)
+
+
 def _sample(read: Read, y: tf.Tensor, x: tf.Tensor, method: bytes, reads_past: bool) -> tf.Tensor:
     """With ``reads_past``, a whole position reads the next pixel too, with no weight."""
     if method.lower() == b"nearest":
@@ -40,10 +46,8 @@ def _sample(read: Read, y: tf.Tensor, x: tf.Tensor, method: bytes, reads_past: b
     rows, columns = (
         (low, low + 1 if reads_past else tf.math.ceil(at)) for low, at in ((top, y), (left, x))
     )
-    upper, lower = (
-        read(at, columns[0]) * (1 - right) + read(at, columns[1]) * right for at in rows
-    )
-    return upper * (1 - down) + lower * down
+    upper, lower = (_blend(read(at, columns[0]), read(at, columns[1]), right) for at in rows)
+    return _blend(upper, lower, down)
 
 
 @lowers("CropAndResize")
