@@ -6,12 +6,14 @@ The graph is a chain of cond-in-map_fn stages, with its gradient. Times are CPU 
 import os
 import time
 
+from tfx_passes.rewriting.options import Options
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import tensorflow as tf
 
-from tfx_passes.io.graph_def import read_graph_def
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.formats.graph_def.model import GraphDefModel
+from tfx_passes.manager import PassManager
 
 tf1 = tf.compat.v1
 
@@ -29,11 +31,11 @@ def main() -> None:
             for _ in range(stages):
                 y = tf1.map_fn(gate, y)
             outputs = [y.name, tf.gradients(y, x)[0].name]
-        module = read_graph_def(graph.as_graph_def(add_shapes=True), outputs)
+        module = GraphDefModel(graph.as_graph_def(add_shapes=True), outputs).module
         nodes, costs = len(module.graph.nodes), []
         for name in ("functionalize-control-flow", "convert-tensor-arrays"):
             start = time.process_time()
-            report = PassManager(name).run(module)
+            report = PassManager(Options(name)).run(module)
             costs.append((time.process_time() - start) / nodes * 1e6)
             assert report.changed and not report.declined
         if stages > 1:  # The first round only warms up.

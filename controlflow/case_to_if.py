@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfx_passes.base import Context, FunctionPass
-from tfx_passes.ir import Branch, Builder, Function, Node, Value, clone_function, regions_in
+from tfx_passes.ir import Branch, Builder, Function, Node, Value, clone_function
+from tfx_passes.ir.regions import CASE_OPS
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import Rule, RulePass
+from tfx_passes.rewriting.patterns import Op
 
 
 @dataclass(frozen=True)
-class CaseToIf(FunctionPass):
+class CaseToIf(RulePass):
     """Turn each many-way branch into two-way ones, which TFLite and ONNX have.
 
         case i: f, g, h    ->    if i == 0: f else: (if i == 1: g else: h)
@@ -19,29 +23,26 @@ class CaseToIf(FunctionPass):
 
     name = "case-to-if"
 
-    def run_on(self, function: Function, context: Context) -> None:
-        for case in regions_in(function):
-            if not (isinstance(case, Branch) and case.is_case):
-                continue
-            if case.node.pinned:
-                context.declined(case.node, "the model refers to this branch by name")
-                continue
-            node, branches = case.node, case.functions
-            otherwise = branches[-1]
-            # The chain is built from its far end. Each link takes the index as a last operand.
-            for number in reversed(range(1, len(branches) - 1)):
-                link = Function(f"{branches[number].name}_or_later")
-                params = [link.add_param_like(value) for value in (*case.operands, case.selector)]
-                inner = _test(Builder(link), number, branches[number], otherwise, params)
-                link.exit.set_inputs(inner.outputs)
-                link.exit.add_controls([inner])
-                otherwise = link
-            operands = [*case.operands, case.selector]
-            first = _test(Builder.replacing(node), 0, branches[0], otherwise, operands)
-            for user in node.control_users:
-                user.add_controls([first])
-            node.replace_with(first.outputs)
-            context.changed("cases turned into ifs")
+    def rules(self, context: Context) -> Iterator[Rule]:
+        yield Rule(Op(CASE_OPS), _as_chain, "cases turned into ifs")
+
+
+def _as_chain(node: Node, context: Context) -> list[Value]:
+    case = Branch(node)
+    branches, operands = case.functions, [*case.operands, case.selector]
+    otherwise = branches[-1]
+    # The chain is built from its far end. Each link takes the index as a last operand.
+    for number in reversed(range(1, len(branches) - 1)):
+        link = Function(f"{branches[number].name}_or_later")
+        params = [link.add_param_like(value) for value in operands]
+        inner = _test(Builder(link), number, branches[number], otherwise, params)
+        link.exit.set_inputs(inner.outputs)
+        link.exit.add_controls([inner])
+        otherwise = link
+    first = _test(Builder.replacing(node), 0, branches[0], otherwise, operands)
+    for user in node.control_users:
+        user.add_controls([first])
+    return first.outputs
 
 
 def _test(

@@ -1,10 +1,8 @@
-load("@rules_python//python:defs.bzl", "py_library")
-
 package(default_visibility = ["//visibility:public"])
 
-py_library(
+exports_files(["py.typed"])
+
+filegroup(
     name = "gradients",
     srcs = glob(["**/*.py"]),
-    data = ["py.typed"],
-    deps = ["//tfx_passes"],
 )

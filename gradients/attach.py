@@ -11,12 +11,13 @@ import tensorflow as tf
 from gradients.installation import select, stock_gradient
 from gradients.registry import all_gradients
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.errors import UsageError, first_line
-from tfx_passes.io.attached_gradients import attach, is_wrapper, why_not_attachable
+from tfx_passes.formats.attached_gradients import attach, is_wrapper, why_not_attachable
 from tfx_passes.ir import Builder, Cloner, Function, Module, Node, Tensor, Value
 from tfx_passes.ir.kernels import AttrKey, public_attrs
 from tfx_passes.ir.module import callees_first
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 from tfx_passes.rules import splice
 
 
@@ -88,7 +89,7 @@ def _is_differentiable(value: Value) -> bool:
 def _why_not(node: Node, module: Module, effects: Effects) -> str | None:
     if reason := why_not_attachable(module):
         return f"{reason}; call gradients.install()"
-    if node.pinned or node.has_custom_gradient:
+    if node.is_protected:
         return "the model refers to this node, or gives it its own gradient"
     if effects.of(node).is_ordered or any(v.dtype == tf.variant for v in node.inputs):
         return "it works on state, which a custom gradient cannot carry; call gradients.install()"

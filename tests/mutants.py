@@ -20,7 +20,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfx_passes
 from tests.support import f32, normal, save
 from tfx_passes.backends import BACKENDS
-from tfx_passes.inspection import describe_model
+from tfx_passes.pages.text import describe_model
 
 v1 = tf.compat.v1
 _NUMBERS = (-(2**40), -3, -1, 0, 1, 2, 7, 2**31 - 1, 2**50)

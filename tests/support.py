@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tfx_passes.backends.legality import IS_OLDER
+from tfx_passes.backends.legality.table import IS_OLDER
 
 
 def needs_newest(reason):
@@ -47,3 +47,8 @@ def saved_ops(path):
     graph = saved.meta_graphs[0].graph_def
     inner = (node for function in graph.library.function for node in function.node_def)
     return Counter(node.op for node in (*graph.node, *inner))
+
+
+def slow(items):
+    """Parameters that run only with ``--slow``."""
+    return [pytest.param(item, marks=pytest.mark.slow) for item in items]

@@ -44,7 +44,7 @@ def test_plug_ins_are_listed_without_being_imported():
 
 
 def test_a_plug_in_cannot_replace_a_built_in_pass():
-    assert catalog.find_pass("prune").__module__ == "tfx_passes.passes.prune"
+    assert catalog.find_pass("prune").__module__ == "tfx_passes.passes.cleanup.prune"
 
 
 def test_options_are_typed_and_print_as_they_parse():
@@ -86,5 +86,5 @@ def test_mistakes_are_explained(passes, message):
 
 
 def test_every_built_in_pass_has_a_manual():
-    for name, kind in catalog._built_in().items():
+    for name, kind in catalog._BUILT_IN.items():
         assert kind.name == name and "->" in kind.__doc__, name

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -11,18 +12,37 @@ import tensorflow as tf
 
 import gradients
 from tests.sources import ROOT
-from tests.support import f32, normal, save
+from tests.stuck_models import STUCK
+from tests.support import f32, needs_newest, normal, save
+from tfx_passes.checking.consumers import open_model
+from tfx_passes.cli import reference
 from tfx_passes.cli.main import run
 from tfx_passes.cli.worker import call_here
 
-# The page on writing passes needs a plug-in installed, and has a test of its own.
-PAGES = [
-    p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "writing" not in p.name
-]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These need a plug-in, or a model for each entry, and have tests of their own.
+TESTED_APART = ("writing-passes.md", "errors.md")
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+def blocks(text):
+    """The language and the content of each block that has a language."""
+    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text)
+
+
+def assert_shows(output, shown):
+    """Each line of ``shown`` is in ``output``, with anything in the place of three dots."""
+    for line in shown.splitlines():
+        pattern = ".*".join(re.escape(" ".join(part.split())) for part in line.split("..."))
+        assert re.search(pattern, " ".join(output.split())), f"{line!r} is not in:\n{output}"
+
+
+def run_commands(text):
+    for line in text.splitlines():
+        program, *words = shlex.split(line, comments=True)
+        if words[0] == "transform":
+            shutil.rmtree(words[2], ignore_errors=True)
+        differs = words[:3] == ["compare", "model/", "small/"]  # Quantization does that on purpose.
+        assert (program, run(words, call_here)) == ("tfx-passes", differs), line
 
 
 @pytest.fixture(scope="module")
@@ -44,24 +64,57 @@ def in_a_copy(models, tmp_path, monkeypatch):
     gradients.uninstall()
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python(page, tmp_path):
-    script = tmp_path / "page.py"  # AutoGraph reads the source.
-    script.write_text("\n".join(blocks(page, "python")))
-    exec(compile(script.read_text(), script, "exec"), {"__name__": "page"})
+WITH_EXAMPLES = [p for p in PAGES if p.name not in TESTED_APART and blocks(p.read_text("utf-8"))]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
-def test_commands(page):
-    for line in "".join(blocks(page, "sh")).splitlines():
-        program, *words = shlex.split(line, comments=True)
-        if words[0] == "transform":
-            shutil.rmtree(words[2], ignore_errors=True)
-        differs = words[:3] == ["compare", "model/", "small/"]  # Quantization does that on purpose.
-        assert (program, run(words, call_here)) == ("tfx-passes", differs), line
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, capsys):
+    names, output = {"__name__": "page"}, ""
+    for number, (language, text) in enumerate(blocks(page.read_text("utf-8"))):
+        if language == "text":
+            assert_shows(output, text)
+        elif language == "sh":
+            run_commands(text)
+        elif language == "python":
+            shutil.rmtree("out", ignore_errors=True)
+            script = tmp_path / f"block_{number}.py"  # AutoGraph reads the source.
+            script.write_text(text)
+            exec(compile(text, script, "exec"), names)
+        output = capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "docs/writing-passes.md"], ids=lambda p: p.name)
+ENTRIES = dict(re.findall(r"(?ms)^### (.*?)\n(.*?)(?=^##)", (ROOT / "docs/errors.md").read_text()))
+
+
+@needs_newest("word their errors otherwise")
+@pytest.mark.parametrize("heading", [title for title, text in ENTRIES.items() if blocks(text)])
+def test_each_error_is_real_and_its_cure_works(heading):
+    (consumer, make), entry = STUCK[heading], dict(blocks(ENTRIES[heading]))
+    function, tracked = make()
+    shutil.rmtree("model")
+    source = save(Path("model"), lambda x: {"y": function(x)}, tracked, x=f32(None, 3))
+    feed = {"x": normal(4, 3)}
+    if "text" in entry:
+        with pytest.raises(Exception) as caught:  # Each consumer has its own kinds.
+            open_model(consumer, source)(feed)
+        assert_shows(str(caught.value), entry["text"])
+    else:
+        assert open_model(consumer, source)(feed)["y"].size == 0
+        assert open_model("tf", source)(feed)["y"].size > 0
+    assert f"--target={consumer}" in entry["sh"] and "--check" in entry["sh"]
+    run_commands(entry["sh"])
+
+
+def test_the_api_reference_is_up_to_date():
+    assert (ROOT / "docs/api.md").read_text("utf-8") == reference.markdown(), "run ./dev docs"
+
+
+def test_the_index_leads_to_every_page():
+    linked = set(re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/index.md").read_text()))
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         headings = re.findall(

@@ -13,23 +13,30 @@ from tfx_passes.errors import (
     RefusedError,
     UsageError,
 )
-from tfx_passes.report import Report
+from tfx_passes.rewriting.report import Report
 
 if TYPE_CHECKING:
     from tfx_passes.api import rewrite, transform_graph_def, transform_saved_model
-    from tfx_passes.base import Context, FunctionPass, Pass
+    from tfx_passes.rewriting.context import Context
+    from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass
+    from tfx_passes.rewriting.passes import FunctionPass, Pass
+    from tfx_passes.rewriting.patterns import Op
 
 __version__ = "0.1.0"
 __all__ = [
     "CheckError",
     "Context",
+    "DeclineError",
     "Error",
     "FunctionPass",
     "InvalidGraphError",
     "ModelError",
+    "Op",
     "Pass",
     "RefusedError",
     "Report",
+    "Rule",
+    "RulePass",
     "UsageError",
     "rewrite",
     "transform_graph_def",
@@ -39,7 +46,10 @@ __all__ = [
 # These import TensorFlow, which `tfx-passes --help` must not wait for.
 _LAZY = {
     **dict.fromkeys(("rewrite", "transform_graph_def", "transform_saved_model"), "api"),
-    **dict.fromkeys(("Context", "FunctionPass", "Pass"), "base"),
+    **dict.fromkeys(("FunctionPass", "Pass"), "rewriting.passes"),
+    **dict.fromkeys(("DeclineError", "Rule", "RulePass"), "rewriting.driver"),
+    "Context": "rewriting.context",
+    "Op": "rewriting.patterns",
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +16,21 @@ from tfx_passes.checking.check import check_output
 from tfx_passes.checking.comparison import check_tolerance
 from tfx_passes.checking.edits import Edits
 from tfx_passes.checking.given import Inputs, read_inputs
+from tfx_passes.checking.tuning import fastest
 from tfx_passes.errors import CheckError, UsageError
-from tfx_passes.io.attached_gradients import describe_to_objects
-from tfx_passes.io.frozen_graph import write_frozen_graph
-from tfx_passes.io.function import TracedFunction
-from tfx_passes.io.graph_def import read_graph_def, write_graph_def
-from tfx_passes.io.locating import locate
-from tfx_passes.io.reimport import prepare_for_import
-from tfx_passes.io.saved_model import read_saved_model, write_saved_model
-from tfx_passes.io.sources import as_saved_model
-from tfx_passes.outputs import PathLike, Staged, staged_outputs
+from tfx_passes.formats.attached_gradients import describe_to_objects
+from tfx_passes.formats.disk.locating import locate
+from tfx_passes.formats.disk.outputs import PathLike, Staged, staged_outputs
+from tfx_passes.formats.function.traced import TracedFunction
+from tfx_passes.formats.graph_def.frozen import write_frozen_graph
+from tfx_passes.formats.graph_def.model import GraphDefModel
+from tfx_passes.formats.saved_model.model import read_saved_model, write_saved_model
+from tfx_passes.formats.sources import as_saved_model
+from tfx_passes.manager import PassManager, progress
 from tfx_passes.pages.outline import outline_of
-from tfx_passes.pass_manager import Passes, PassManager, progress
-from tfx_passes.report import PassReport, Report
-from tfx_passes.tuning import fastest
+from tfx_passes.rewriting.options import Options
+from tfx_passes.rewriting.passes import Passes
+from tfx_passes.rewriting.report import PassReport, Report
 
 
 def transform_saved_model(
@@ -71,65 +72,44 @@ def transform_saved_model(
     ``verify`` checks the IR after every pass, and ``dump_dir`` receives it as text before and
     after each pass (or those in ``dump_passes``).
     """
+    options = Options(
+        passes, target, capacity, skip, allow_ops, verify, dump_dir, dump_passes,
+        list(outputs), check, tune, inputs, tolerance,
+    )  # fmt: skip
     with staged_outputs(locate(src), dst, graph_def=graph_def, dump_dir=dump_dir) as staged:
-        manager = PassManager(
-            passes,
-            target,
-            capacity,
-            verify_each=verify,
-            dump_dir=dump_dir,
-            dump_passes=dump_passes,
-            skip=skip,
-            allow_ops=allow_ops,
-        )
-        return transform_into(
-            Path(src), staged, manager, list(outputs), check, tune, inputs, tolerance
-        )
+        return transform_into(Path(src), staged, options)
 
 
-def transform_into(
-    path: Path,
-    staged: Staged,
-    manager: PassManager,
-    outputs: Sequence[str],
-    check: bool,
-    tune: bool,
-    inputs: Inputs | None,
-    tolerance: float | None,
-) -> Report:
+def transform_into(path: Path, staged: Staged, options: Options) -> Report:
     """The work of ``transform_saved_model``, which the command line does in another process."""
-    if not (check or tune) and (inputs is not None or tolerance is not None):
-        raise UsageError("inputs and a tolerance are only for the check; add --check (check=True)")
-    if tune and not (manager.target and manager.target.alternatives):
+    manager = PassManager(options)
+    if options.tune and not (manager.target and manager.target.alternatives):
         raise UsageError("only target tf can be tuned; add --target=tf, or leave --tune out")
-    check_tolerance(tolerance)
-    given = read_inputs(inputs)
-    with as_saved_model(path, outputs) as (source, notes):
+    check_tolerance(options.tolerance)
+    given = read_inputs(options.inputs)
+    with as_saved_model(path, options.outputs) as (source, notes):
         preamble = [PassReport("read", notes=notes)] if notes else []
-        if tune:
+        if options.tune:
             manager, trial = fastest(
-                manager,
-                lambda m, to: _write_transformed(source, Staged(to), m)[0],
-                given,
-                tolerance,
+                manager, lambda each, to: _write_transformed(source, Staged(to), each)[0], given
             )
             preamble.append(trial)
         report, edits = _write_transformed(source, staged, manager)
         report.passes[:0] = preamble
         try:
-            if check:
+            if options.check:
                 report.checks = check_output(
-                    source, staged.model, report.target, given, tolerance, edits
+                    source, staged.model, report.target, given, options.tolerance, edits
                 )
         except CheckError as error:
-            raise CheckError(_failure(error, manager, edits)) from error
+            raise CheckError(_failure(error, options, edits)) from error
     return report
 
 
-def _failure(error: CheckError, manager: PassManager, edits: Edits) -> str:
+def _failure(error: CheckError, options: Options, edits: Edits) -> str:
     message = f"the check failed, so nothing was written: {error}"
-    if manager.capacity:
-        message += f"; if the calls exceed capacity {manager.capacity}, give other --inputs"
+    if options.capacity:
+        message += f"; if the calls exceed capacity {options.capacity}, give other --inputs"
     if edits.departures:
         message += f"; a pass changes results on purpose, so set --tolerance: {edits.departures[0]}"
     return message
@@ -171,15 +151,13 @@ def transform_graph_def(
 
     Outputs and placeholders keep their names. ``on_report`` is called with the report.
     """
-    manager = PassManager(passes, target, capacity, skip=skip, allow_ops=allow_ops)
-    module = read_graph_def(graph_def, outputs)
-    report = manager.run(module)
+    manager = PassManager(Options(passes, target, capacity, skip, allow_ops))
+    model = GraphDefModel(graph_def, outputs)
+    report = manager.run(model.module)
     if on_report:
         on_report(report)
-    if report.changed:
-        steps = [(entry.name, entry.changes) for entry in report.passes]
-        prepare_for_import(module, graph_def, repr((steps, module.graph.result_names, capacity)))
-    return write_graph_def(module, graph_def)
+    edits = [(entry.name, entry.changes) for entry in report.passes]
+    return model.write(repr((edits, capacity)) if report.changed else None)
 
 
 def rewrite(
@@ -209,7 +187,7 @@ def rewrite(
         )
     if not callable(fn):
         raise UsageError(f"rewrite needs a function, not {fn!r}; pass the passes by keyword")
-    manager = PassManager(passes, target, capacity, skip=skip, allow_ops=allow_ops)
+    manager = PassManager(Options(passes, target, capacity, skip, allow_ops))
     is_traced = isinstance(fn, tf.types.experimental.PolymorphicFunction)
     original: Any = fn if is_traced else tf.function(fn)
     is_method = next(iter(inspect.signature(original.python_function).parameters), "") == "self"

@@ -3,33 +3,95 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import importlib.metadata
 import re
 import typing
 from collections.abc import Iterable
 from typing import Any
 
-from tfx_passes.base import Pass, free_form_pattern, option_name
+from controlflow.case_to_if import CaseToIf
+from controlflow.optimize.batch_step_inputs import BatchStepInputs
+from controlflow.optimize.branches_to_selects import BranchesToSelects
+from controlflow.optimize.compile_loops import CompileLoops
+from controlflow.optimize.fuse_loops import FuseLoops
+from controlflow.optimize.hoist_invariants import HoistInvariants
+from controlflow.optimize.lstm.fuse_lstm import FuseLstm
+from controlflow.optimize.merge_slices import MergeSlices
+from controlflow.optimize.simplify_branches import SimplifyBranches
+from controlflow.optimize.simplify_loops import SimplifyLoops
+from controlflow.optimize.unroll_loops import UnrollLoops
+from controlflow.optimize.vectorize_maps import VectorizeMaps
+from controlflow.pipelining.pipeline_loops import PipelineLoops
+from controlflow.tensor_lists.forward_values import ForwardListValues
+from controlflow.tensor_lists.lower import LowerTensorLists
+from controlflow.v1.arrays import ConvertTensorArrays
+from controlflow.v1.functionalize import FunctionalizeControlFlow
+from controlflow.v1.variables import ConvertReferenceVariables
+from gradients.attach import AttachGradients
+from gradients.checkpointing.checkpoint_loops import CheckpointLoops
+from gradients.checkpointing.recompute_loops import RecomputeLoops
+from gradients.safe_select.safe_select_gradients import SafeSelectGradients
+from tfx_passes.backends.legality.lower_ops import LowerOps
+from tfx_passes.backends.onnx.draws import SeparateDraws
+from tfx_passes.backends.onnx.lstm import ExposeLstmToOnnx
+from tfx_passes.backends.onnx.prepare import PrepareForOnnx
+from tfx_passes.backends.placement.partition import Partition
+from tfx_passes.backends.tflite.infinities import HideInfinities
+from tfx_passes.backends.tflite.pin_transposes import PinTransposes
+from tfx_passes.backends.tflite.prepare import PrepareForTflite
+from tfx_passes.backends.xla.bound_ranges import BoundRanges
+from tfx_passes.backends.xla.growing_carries import PadGrowingCarries
+from tfx_passes.backends.xla.prepare import PrepareForXla
 from tfx_passes.errors import UsageError, first_line, suggestion
+from tfx_passes.passes.cleanup.cse import CommonSubexpressions
+from tfx_passes.passes.cleanup.fold_constants import FoldConstants
+from tfx_passes.passes.cleanup.infer_shapes import InferShapes
+from tfx_passes.passes.cleanup.inline import Inline
+from tfx_passes.passes.cleanup.keep_signatures import KeepSignatures
+from tfx_passes.passes.cleanup.merge_functions import MergeFunctions
+from tfx_passes.passes.cleanup.prune import Prune
+from tfx_passes.passes.cleanup.sink_constants import SinkConstants
+from tfx_passes.passes.editing.batch.relax_batch import RelaxBatch
+from tfx_passes.passes.editing.cut import Cut
+from tfx_passes.passes.editing.expose import Expose
+from tfx_passes.passes.editing.fold_batch_norms import FoldBatchNorms
+from tfx_passes.passes.editing.rename import Rename
+from tfx_passes.passes.editing.set_input_shapes import SetInputShapes
+from tfx_passes.passes.editing.strip_asserts import StripAsserts
+from tfx_passes.passes.editing.strip_devices import StripDevices
+from tfx_passes.passes.editing.to_float import DoubleToFloat, HalfToFloat
+from tfx_passes.passes.layout.nchw_to_nhwc import NchwToNhwc
+from tfx_passes.passes.lowering.inline_tables import InlineTables
+from tfx_passes.passes.lowering.keep_assertions import KeepAssertions
+from tfx_passes.passes.quantization.dequantize import Dequantize
+from tfx_passes.passes.quantization.quantize_weights import QuantizeWeights
+from tfx_passes.passes.resources.chain_effects import ChainEffects
+from tfx_passes.passes.resources.decompose.decompose_resource_ops import DecomposeResourceOps
+from tfx_passes.passes.resources.freeze import Freeze
+from tfx_passes.passes.resources.lift import LiftResources
+from tfx_passes.passes.resources.state_to_io import StateToIo
+from tfx_passes.passes.tpu.form_clusters import FormTpuClusters
+from tfx_passes.passes.tpu.strip import StripTpu
+from tfx_passes.rewriting.passes import Pass, Passes, free_form_pattern, option_name
 
 ENTRY_POINT_GROUP = "tfx_passes.passes"
-# Each has a tuple PASSES. They are named, not imported, since some of them import us.
-_BUILT_IN_MODULES = (
-    "tfx_passes.passes",
-    "tfx_passes.backends.passes",
-    "controlflow.passes",
-    "gradients.passes",
-)
+_BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
+    AttachGradients, BatchStepInputs, BoundRanges, BranchesToSelects, CaseToIf, ChainEffects,
+    CheckpointLoops, CommonSubexpressions, CompileLoops, ConvertReferenceVariables,
+    ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,
+    ExposeLstmToOnnx, FoldBatchNorms, FoldConstants, FormTpuClusters, ForwardListValues, Freeze,
+    FunctionalizeControlFlow, FuseLoops, FuseLstm, HalfToFloat, HideInfinities, HoistInvariants,
+    InferShapes, Inline, InlineTables, KeepAssertions, KeepSignatures, LiftResources, LowerOps,
+    LowerTensorLists, MergeFunctions, MergeSlices, NchwToNhwc, PadGrowingCarries, Partition,
+    PinTransposes, PipelineLoops, PrepareForOnnx, PrepareForTflite, PrepareForXla, Prune,
+    QuantizeWeights, RecomputeLoops, RelaxBatch, Rename, SafeSelectGradients, SeparateDraws,
+    SetInputShapes, SimplifyBranches, SimplifyLoops, SinkConstants, StateToIo, StripAsserts,
+    StripDevices, StripTpu, UnrollLoops, VectorizeMaps,
+)}  # fmt: skip
 
 _SPEC = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*")
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]*\})")
 _BOOLEANS = {"true": True, "false": False}
-
-
-def _built_in() -> dict[str, type[Pass]]:
-    modules = map(importlib.import_module, _BUILT_IN_MODULES)
-    return {kind.name: kind for module in modules for kind in module.PASSES}
 
 
 def _plug_ins() -> dict[str, importlib.metadata.EntryPoint]:
@@ -37,12 +99,12 @@ def _plug_ins() -> dict[str, importlib.metadata.EntryPoint]:
 
 
 def pass_names() -> list[str]:
-    return sorted({*_built_in(), *_plug_ins()})
+    return sorted({*_BUILT_IN, *_plug_ins()})
 
 
 def find_pass(name: str) -> type[Pass]:
     """The class behind ``name``. A plug-in is imported only when it is asked for."""
-    if kind := _built_in().get(name):
+    if kind := _BUILT_IN.get(name):
         return kind
     entry = _plug_ins().get(name)
     if entry is None:
@@ -63,7 +125,7 @@ def find_pass(name: str) -> type[Pass]:
     return kind
 
 
-def resolve(passes: str | Pass | Iterable[str | Pass]) -> list[Pass]:
+def resolve(passes: Passes) -> list[Pass]:
     """Pass objects for a list of passes or specs; a string may hold several, with commas."""
     resolved = []
     is_many = isinstance(passes, Iterable) and not isinstance(passes, str)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -53,3 +54,21 @@ def first_line(error: BaseException) -> str:
     preamble = ("Graph execution error", "Detected at", "in user code", "<stack traces")
     line = next((line for line in lines if not line.startswith(preamble)), type(error).__name__)
     return printable(" ".join(line.split())[:300])
+
+
+# Where the converters and XLA state the cause, amid pages of context.
+_CAUSES = (
+    r"((?:TF Select|Custom) ops: .+)",
+    r"error: (?:loc\(.*?\): )?(.+)",
+    r"(No registered '\w+' OpKernel for \w+)",
+)
+
+
+def cause_of(error: BaseException) -> str:
+    """One line out of a consumer's error."""
+    if match := re.search(r"Op type not registered '(\w+)'", str(error)):
+        return f"the op {match[1]} is not registered; give its library with --load-library"
+    matches = (re.search(pattern, str(error)) for pattern in _CAUSES)
+    if match := next(filter(None, matches), None):
+        return " ".join(match[1].split())[:300]
+    return re.sub(r"\s*\{\{function_node \S+\}\}", "", first_line(error)).strip()

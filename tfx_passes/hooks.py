@@ -15,9 +15,11 @@ import tensorflow as tf
 
 from tfx_passes._tf_private import function_attrs, replace_body, trace_callbacks
 from tfx_passes.errors import UsageError
-from tfx_passes.io.function import TracedFunction
-from tfx_passes.pass_manager import Passes, PassManager
-from tfx_passes.report import Report
+from tfx_passes.formats.function.traced import TracedFunction
+from tfx_passes.manager import PassManager
+from tfx_passes.rewriting.options import Options
+from tfx_passes.rewriting.passes import Passes
+from tfx_passes.rewriting.report import Report
 
 __all__ = ["install", "rewriting", "uninstall"]
 
@@ -93,7 +95,7 @@ def _new_hook(
             "but this is "
             f"{tf.__version__}; wrap the function with tfx_passes.rewrite instead"
         )
-    return _Hook(PassManager(passes, target, capacity), on_report)
+    return _Hook(PassManager(Options(passes, target, capacity)), on_report)
 
 
 def _set_installed(hook: _Hook | None) -> None:

@@ -16,6 +16,8 @@ from tfx_passes.ir.attrs import exact
 from tfx_passes.ir.clone import deep_clone
 from tfx_passes.ir.load import load_graph
 
+__all__ = ["splice"]
+
 
 @dataclass(frozen=True)
 class _Operand:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.io.function import TracedFunction
+from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.ir import Module, format_module
-from tfx_passes.pass_manager import Passes, PassManager
-from tfx_passes.report import Report
+from tfx_passes.manager import PassManager
+from tfx_passes.rewriting.options import Options
+from tfx_passes.rewriting.passes import Passes
+from tfx_passes.rewriting.report import Report
 
 __all__ = ["Outcome", "assert_declines", "assert_fires", "check"]
 
@@ -60,7 +62,7 @@ def check(
     function: Any = fn if is_traced else tf.function(fn)
     original = function.get_concrete_function(*specs)
     traced = TracedFunction(original)
-    manager = PassManager(passes, target, capacity, verify_each=True)
+    manager = PassManager(Options(passes, target, capacity, verify=True))
     state = _captured_variables(original, traced.module)
     before = format_module(traced.module)
     report = manager.run(traced.module)

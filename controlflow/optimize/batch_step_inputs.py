@@ -10,8 +10,8 @@ from controlflow.optimize.counted import Trips
 from controlflow.optimize.region_pass import Analyses, RegionPass, is_left_to_executor
 from controlflow.optimize.step_work import StepWork, why_not_batchable
 from tfx_passes.analysis import costs
-from tfx_passes.base import Context
 from tfx_passes.ir import Loop, Node, Value
+from tfx_passes.rewriting.context import Context
 
 # Putting a row into a list and reading it back.
 _LIST_READ = costs.DISPATCH + costs.HANDOVER

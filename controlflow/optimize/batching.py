@@ -12,12 +12,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.analysis.speculation import MAX_RANK, integers
 from tfx_passes.ir import Builder, Node, Value
 from tfx_passes.ir.kernels import public_attrs
 from tfx_passes.lowerings.tensors import sizes
+from tfx_passes.ops import traits
+from tfx_passes.ops.axes import axis_maps
+from tfx_passes.ops.known import Known
+from tfx_passes.ops.operands import ALONG_AXES
 from tfx_passes.rules import splice
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -85,6 +88,10 @@ def can_batch(node: Node, is_batched: Sequence[bool], shapes: Shapes) -> bool:
         return False
     if node.op == "GatherV2" and is_batched[1]:
         return integers(shapes[node.inputs[2]]) == (0,)
+    if node.op in ALONG_AXES:
+        return sum(is_batched[ALONG_AXES[node.op].data]) == sum(is_batched)
+    if node.op in traits.ON_EACH_IMAGE and axis_maps(node, Known(shapes))[0][0] != 0:
+        return False  # It pools across the batch.
     only = _RULES[node.op][1]
     return only is None or [i for i, flag in enumerate(is_batched) if flag] == [only]
 
@@ -109,18 +116,18 @@ def _rule(*ops: str, only: int | None = None) -> Callable[[_Rule], _Rule]:
     return register
 
 
-@_rule(*op_facts.UNARY_ELEMENTWISE, "Softmax", "LogSoftmax")
+@_rule(*traits.UNARY_ELEMENTWISE, "Softmax", "LogSoftmax")
 @_rule("ResourceGather", only=1)
 def _unchanged(site: Site) -> list[Value]:
     return site.same_op(*site.operands)
 
 
-@_rule(*op_facts.BROADCASTING, "BatchMatMulV2")
+@_rule(*traits.BROADCASTING, "BatchMatMulV2")
 def _broadcasting(site: Site) -> list[Value]:
     return site.same_op(*site.aligned(site.rank(site.node.output)))
 
 
-@_rule(*op_facts.SAME_SHAPE_ELEMENTWISE)
+@_rule(*traits.SAME_SHAPE_ELEMENTWISE)
 def _same_shape(site: Site) -> list[Value]:
     operands = [site.batched(position) for position in range(len(site.operands))]
     return site.same_op(operands) if site.node.op == "AddN" else site.same_op(*operands)
@@ -145,11 +152,11 @@ def _products(a: tf.Tensor, b: tf.Tensor, flip_a: bool, flip_b: bool) -> tf.Tens
     return tf.matmul(a, b, transpose_a=flip_a, transpose_b=flip_b)
 
 
-@_rule("Conv2D", only=0)
+@_rule(*traits.ON_EACH_IMAGE, only=0)
 def _on_all_rows(site: Site) -> list[Value]:
     """For ops that treat the rows of their first operand one by one."""
-    rows, weights = site.operands
-    (result,) = site.same_op(splice(site.builder, _merge_leading, rows), weights)
+    rows, *others = site.operands
+    (result,) = site.same_op(splice(site.builder, _merge_leading, rows), *others)
     return [splice(site.builder, _split_leading, result, rows)]
 
 
@@ -163,8 +170,19 @@ def _split_leading(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, [*sizes(like)[:2], *sizes(x)[1:]])
 
 
-@_rule(*op_facts.REDUCTIONS, "ArgMax", "ArgMin", "Cumsum", "ExpandDims", "ReverseV2", only=0)
+@_rule(*ALONG_AXES)
 def _along_axes(site: Site) -> list[Value]:
+    data, axes = ALONG_AXES[site.node.op]
+    operands = list(site.operands)
+    operands[data] = map(site.batched, range(len(operands))[data])
+    operands[axes] = site.axes(axes)
+    if site.node.op == "ConcatV2":
+        return site.same_op(operands[data], operands[axes])
+    return site.same_op(*operands)
+
+
+@_rule("ExpandDims", only=0)
+def _expand(site: Site) -> list[Value]:
     return site.same_op(site.operands[0], site.axes(1))
 
 
@@ -173,19 +191,16 @@ def _transpose(site: Site) -> list[Value]:
     return site.same_op(site.operands[0], site.like(1, [0, *(a + 1 for a in site.numbers(1))]))
 
 
+@_rule("Pad", "PadV2", only=0)
+def _pad(site: Site) -> list[Value]:
+    rows, amounts, *filler = site.operands
+    more = site.builder.op("ConcatV2", [site.like(1, [[0, 0]]), amounts], site.builder.constant(0))
+    return site.same_op(rows, more, *filler)
+
+
 @_rule("Tile", only=0)
 def _tile(site: Site) -> list[Value]:
     return site.same_op(site.operands[0], site.like(1, [1, *site.numbers(1)]))
-
-
-@_rule("Split", only=1)
-def _split(site: Site) -> list[Value]:
-    return site.same_op(site.axes(0), site.operands[1])
-
-
-@_rule("SplitV", only=0)
-def _split_unevenly(site: Site) -> list[Value]:
-    return site.same_op(*site.operands[:2], site.axes(2))
 
 
 @_rule("Unpack")
@@ -197,12 +212,6 @@ def _unpack(site: Site) -> list[Value]:
 def _pack(site: Site) -> list[Value]:
     operands = [site.batched(position) for position in range(len(site.operands))]
     return site.same_op(operands, axis=_behind_batch(site.node.attrs["axis"]))
-
-
-@_rule("ConcatV2")
-def _concat(site: Site) -> list[Value]:
-    last = len(site.operands) - 1
-    return site.same_op([site.batched(position) for position in range(last)], site.axes(last))
 
 
 @_rule("OneHot", only=0)

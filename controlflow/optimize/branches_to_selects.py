@@ -17,9 +17,9 @@ from controlflow.optimize.speculate import Speculator, needs_shield
 from tfx_passes.analysis import costs
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.speculation import may_fail, promises_no_more, same_dims
-from tfx_passes.base import Context
 from tfx_passes.ir import Branch, Builder, Cloner, Function, Loop, Value
-from tfx_passes.passes.inline import inline_function
+from tfx_passes.passes.cleanup.inline import inline_function
+from tfx_passes.rewriting.context import Context
 
 # What SelectV2 has kernels for, in XLA too.
 _SELECTABLE = frozenset({

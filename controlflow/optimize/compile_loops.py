@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Builder, Call, Cloner, Function, Module, loops_in, regions_in
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 _COMPILED = {"_XlaMustCompile": True, "_noinline": True}
 _LIMITS = "XLA compiles the loops anew for each shape of their inputs, in the first such call"
@@ -36,9 +37,9 @@ class CompileLoops(Pass):
                 fresh = [f for f in dict.fromkeys(call.callee for call in calls) if f not in seen]
                 seen.update(fresh)
                 pending += fresh
-            elif function is module.graph and not module.is_live:
+            elif module.runs_on_demand(function):
                 context.declined(loops[0].node, "it is not inside a function")
-            elif any(node.pinned or node.overrides_gradient for node in function.nodes):
+            elif any(node.is_protected for node in function.nodes):
                 context.declined(loops[0].node, "the model refers to a node beside it by name")
             elif function in editable:
                 _compile(function)

@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from controlflow.optimize.region_pass import Analyses
 from tfx_passes.analysis.shapes import Symbol
-from tfx_passes.analysis.trip_counts import COMPARISONS, conjuncts
+from tfx_passes.analysis.trip_counts import conjuncts
 from tfx_passes.ir import Builder, Cloner, Loop, Value, ancestors
+from tfx_passes.ops.operands import COMPARISONS
 from tfx_passes.rules import splice
 
 _INDEX_TYPES = (tf.int32, tf.int64)

@@ -12,9 +12,9 @@ from controlflow.optimize.region_pass import (
     is_left_to_executor,
     why_fixed,
 )
-from tfx_passes.base import Context
 from tfx_passes.ir import Builder, Cloner, Function, Loop, Node, region_of
 from tfx_passes.ir.loop_edits import has_counter, set_result
+from tfx_passes.rewriting.context import Context
 
 # Separate loops can run on separate cores, which is worth more unless their steps are this cheap
 # beside what a loop adds to them.
@@ -39,7 +39,7 @@ class FuseLoops(RegionPass[Loop]):
 
     def rewrite(self, loop: Loop, analyses: Analyses, context: Context) -> None:
         function = loop.node.function
-        partners = context.analyses.setdefault(FuseLoops, {})
+        partners = analyses.notes
         if (self, function) not in partners:
             partners[self, function] = self._partners(function, analyses)
         for other in partners[self, function].get(loop.node, ()):
@@ -91,7 +91,7 @@ def _why_not(first: Loop, second: Loop, analyses: Analyses) -> str | None:
     reached = analyses.differentiated(a.function)
     if reached.isdisjoint(a.outputs) != reached.isdisjoint(b.outputs):
         return "gradients pass through only one of them"
-    if a.function is analyses.module.graph and not analyses.module.is_live:
+    if analyses.module.runs_on_demand(a.function):
         roots = [*(v.node for v in a.function.results), *(n for n in a.function.nodes if n.pinned)]
         if _waiting(a).intersection(roots) != _waiting(b).intersection(roots):
             return "a caller may fetch only one of them"

@@ -12,8 +12,8 @@ from controlflow.optimize.invariants import Invariants
 from controlflow.optimize.region_pass import Analyses, RegionPass, is_left_to_executor
 from tfx_passes.analysis import costs
 from tfx_passes.analysis.effects import is_handle
-from tfx_passes.base import Context
 from tfx_passes.ir import Builder, Loop, Node, Value
+from tfx_passes.rewriting.context import Context
 
 _Judge = Callable[[list[Value]], bool]
 

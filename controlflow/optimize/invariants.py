@@ -10,10 +10,10 @@ import tensorflow as tf
 from controlflow.optimize.counted import Trips
 from controlflow.optimize.region_pass import Analyses, is_plain, nodes_within
 from controlflow.optimize.speculate import Speculator, needs_shield
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.effects import resource_root
 from tfx_passes.analysis.speculation import is_differentiable, may_fail, promises_no_more
 from tfx_passes.ir import Builder, Cloner, Node, Value, region_of
+from tfx_passes.ops.state import is_blind_to_variables
 
 
 class Invariants:
@@ -77,7 +77,7 @@ class Invariants:
         """The origins of all that the loop writes, with None if that can be anything."""
         for node in nodes_within(self.loop) if self._effect.opaque else ():
             effect = self._analyses.effects.of(node)
-            if region_of(node) or op_facts.is_blind_to_variables(node.op):
+            if region_of(node) or is_blind_to_variables(node.op):
                 continue
             roots = (resource_root(handle).node for handle in effect.writes)
             if effect.opaque or any(root in node.function.nodes for root in roots):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from controlflow.optimize.region_pass import Analyses, RegionPass, is_plain
 from tfx_passes.analysis.shapes import Shapes
-from tfx_passes.analysis.subscripts import subscripts
-from tfx_passes.base import Context
 from tfx_passes.ir import Builder, Loop, Node, Value
+from tfx_passes.ops.slices import subscripts
+from tfx_passes.rewriting.context import Context
 
 
 @dataclass(frozen=True)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
+from tfx_passes.analysis.aliases import Aliases
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.costs import Costs
-from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import has_v1_control_flow
-from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.analysis.speculation import differentiated_values
 from tfx_passes.analysis.trip_counts import Counting
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Branch, Function, Loop, Module, Node, Region, region_of, regions_in
 from tfx_passes.ir.module import callees_first
-from tfx_passes.passes.infer_shapes import record_shapes
-from tfx_passes.passes.prune import Prune
-from tfx_passes.passes.resources.decompose.aliases import Aliases
-from tfx_passes.report import PassReport
+from tfx_passes.ir.regions import REGION_OPS, has_v1_control_flow
+from tfx_passes.passes.cleanup.infer_shapes import record_shapes
+from tfx_passes.passes.cleanup.prune import Prune
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass, apply_rules
+from tfx_passes.rewriting.passes import structured_functions
+from tfx_passes.rewriting.patterns import Op
 
 # On the loops that unrolling leaves behind.
 UNROLLED = "_unrolled"
@@ -40,16 +39,24 @@ R = TypeVar("R", bound=Region)
 class Analyses:
     """The analyses of one round. What they say of the functions in ``edited`` is out of date."""
 
-    def __init__(self, module: Module, calls: CallGraph) -> None:
-        self.module = module
-        self.calls = calls
-        self.shapes = Shapes(module)
-        self.effects = Effects(module)
+    def __init__(self, context: Context) -> None:
+        if _separate(context.calls):
+            context.invalidate()
+        self.module = module = context.module
+        self.calls = calls = context.calls
+        self.shapes, self.effects = context.shapes, context.effects
         self.aliases = Aliases(module)
         self.counting = Counting(self.shapes, calls)
         self.costs = Costs(self.shapes)
         self.differentiated = functools.cache(differentiated_values)
         self.edited: set[Function] = set()
+        self.notes: dict[Hashable, Any] = {}  # What a pass has worked out for a whole function.
+        if not (
+            module.is_live or module.has_objects
+        ):  # Such graphs are often saved without shapes.
+            for function in module.editable_functions():
+                if not has_v1_control_flow(function):
+                    record_shapes(function, self.shapes)
 
     @functools.cached_property
     def compiled(self) -> set[Function]:
@@ -59,64 +66,47 @@ class Analyses:
 
 
 @dataclass(frozen=True)
-class RegionPass(Pass, Generic[R]):
+class RegionPass(RulePass, Generic[R]):
     """Rewrites loops or branches from the inside out until none changes, pruning as it goes."""
 
     kind: ClassVar[type[Region]] = Loop
-    shares_analyses = True
 
     @abstractmethod
     def rewrite(self, region: R, analyses: Analyses, context: Context) -> None:
         """Edit ``region``, which is private, and count the change. Dead nodes may be left."""
 
     def run(self, module: Module, context: Context) -> None:
-        while True:
-            report = PassReport(self.name)
-            self._run_once(module, dataclasses.replace(context, report=report))
-            for what, count in report.changes.items():
-                context.changed(what, count)
-            if not report.changes:  # Earlier rounds may decline what a later one does.
-                context.report.declined += report.declined
-                return
-            context.analyses.clear()
-            Prune().run(module, Context(module, PassReport(Prune.name)))
-
-    def _run_once(self, module: Module, context: Context) -> None:
-        has_work = any(
-            isinstance(region, self.kind)
-            for function in module.editable_functions()
-            for region in regions_in(function)
-        )
-        if not has_work:
+        regions = (region for f in module.editable_functions() for region in regions_in(f))
+        if not any(isinstance(region, self.kind) for region in regions):
             if context.target is None:  # Whoever named the pass may have meant TF1 control flow.
                 structured_functions(module, context)
             return
-        if Analyses not in context.analyses:
-            context.analyses[Analyses] = Analyses(module, _separated(module))
-        analyses: Analyses = context.analyses[Analyses]
-        edited = analyses.edited
-        functions = structured_functions(module, context)
-        if not (module.is_live or module.has_objects):
-            for function in functions:  # Such graphs are often saved without shapes.
-                record_shapes(function, analyses.shapes)
-        for function in functions:
-            before = dict(context.report.changes)
-            for node in function.sorted_nodes() if regions_in(function) else ():
-                region = region_of(node)
-                if not edited.isdisjoint(node.callees()):
-                    edited.add(function)
-                elif isinstance(region, self.kind) and node in function.nodes:
-                    if reason := why_fixed(region, analyses):
-                        context.declined(node, reason)
-                    else:
-                        self.rewrite(region, analyses, context)  # type: ignore[arg-type]
-            if context.report.changes != before:
-                edited.add(function)
+        while apply_rules(self.rules(context), context):
+            context.report.declined.clear()  # A later round may do what this one declined.
+            Prune().run_as_step(context)
+
+    def rules(self, context: Context) -> Iterator[Rule]:
+        analyses = context.cached(Analyses, context)
+
+        def visit(node: Node, context: Context) -> bool:
+            region, before = region_of(node), dict(context.report.changes)
+            if not analyses.edited.isdisjoint(node.callees()):
+                analyses.edited.add(node.function)
+            elif isinstance(region, self.kind):
+                if reason := why_fixed(region, analyses):
+                    raise DeclineError(reason)
+                self.rewrite(region, analyses, context)  # type: ignore[arg-type]
+            has_changed = context.report.changes != before
+            if has_changed:
+                analyses.edited.add(node.function)
+            return has_changed
+
+        yield Rule(Op(REGION_OPS), visit, if_protected="rewrite")
 
 
 def is_plain(node: Node) -> bool:
     """Whether nothing but its results depends on ``node`` being just where and what it is."""
-    return not (node.pinned or node.overrides_gradient or _marks(node))
+    return not (node.is_protected or _marks(node))
 
 
 def why_fixed(region: Region, analyses: Analyses) -> str | None:
@@ -153,13 +143,13 @@ def _marks(node: Node) -> set[str]:
     return {name for name in node.attrs if name[0] == "_"} - _BOOKKEEPING
 
 
-def _separated(module: Module) -> CallGraph:
-    """Give each loop and branch functions of its own, as export would anyway."""
-    calls, pending = CallGraph(module), module.editable_functions()
-    seen = set(pending)
+def _separate(calls: CallGraph) -> bool:
+    """Give each loop and branch functions of its own, as export would; say whether any lacked."""
+    pending = calls.module.editable_functions()
+    seen, count = set(pending), len(pending)
     while pending:
         for region in regions_in(pending.pop()):
             if isinstance(region, Loop | Branch) and calls.unshare(region):
                 pending += [function for function in region.functions if function not in seen]
                 seen.update(region.functions)
-    return calls
+    return len(seen) > count

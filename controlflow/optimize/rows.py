@@ -11,8 +11,8 @@ from controlflow.optimize.invariants import Invariants
 from controlflow.optimize.region_pass import Analyses
 from tfx_passes.analysis.shapes import Fact
 from tfx_passes.analysis.speculation import integers, promises_no_more
-from tfx_passes.analysis.subscripts import subscripts
 from tfx_passes.ir import Node, Value
+from tfx_passes.ops.slices import subscripts
 from tfx_passes.rules import splice
 
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from controlflow.optimize.region_pass import Analyses, RegionPass
-from tfx_passes.base import Context
 from tfx_passes.ir import Branch, Builder, Value
+from tfx_passes.rewriting.context import Context
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from controlflow.optimize.counted import Trips
 from controlflow.optimize.region_pass import Analyses, RegionPass, is_plain
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.trip_counts import conjuncts
-from tfx_passes.base import Context
 from tfx_passes.ir import Builder, Function, Loop, Tensor, Value
 from tfx_passes.ir.attrs import exact
 from tfx_passes.ir.loop_edits import has_counter, set_result
-from tfx_passes.passes.inline import inline_function
+from tfx_passes.passes.cleanup.inline import inline_function
+from tfx_passes.rewriting.context import Context
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,13 @@ from controlflow.optimize.region_pass import (
     is_left_to_executor,
     nodes_within,
 )
-from tfx_passes.analysis import costs, op_facts
+from tfx_passes.analysis import costs
 from tfx_passes.analysis.effects import Effects, is_handle
-from tfx_passes.base import Context
 from tfx_passes.ir import Builder, Function, Loop, Value, region_of
 from tfx_passes.ir.loop_edits import has_counter, prepend_counter, set_result
-from tfx_passes.passes.inline import inline_function
+from tfx_passes.ops.state import is_blind_to_variables
+from tfx_passes.passes.cleanup.inline import inline_function
+from tfx_passes.rewriting.context import Context
 
 # Nested loops multiply, so even unrolling that was asked for has a limit.
 _MOST_NODES_EVER = 2**14
@@ -93,7 +94,7 @@ def _why_not(trips: Trips, analyses: Analyses) -> str | None:
     for node in nodes_within(trips.loop):
         effect = analyses.effects.of(node)
         has_own_state = effect.varies or (effect.opaque and not any(map(is_handle, node.inputs)))
-        if has_own_state and not region_of(node) and not op_facts.is_blind_to_variables(node.op):
+        if has_own_state and not region_of(node) and not is_blind_to_variables(node.op):
             return f"{node.op} node {node.name!r} has a state that its copies would not share"
     return None
 

@@ -13,8 +13,8 @@ from controlflow.optimize.region_pass import Analyses, RegionPass, is_left_to_ex
 from controlflow.optimize.rows import Sweep
 from controlflow.optimize.step_work import StepWork, why_not_batchable
 from tfx_passes.analysis.shapes import Symbol
-from tfx_passes.base import Context
 from tfx_passes.ir import Builder, Loop, Node, Value, ancestors
+from tfx_passes.rewriting.context import Context
 
 # Above this many elements an op outweighs its dispatch, and a map saves memory.
 _LARGEST_STEP = 2**13

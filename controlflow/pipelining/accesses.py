@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects, is_handle, resource_root
 from tfx_passes.analysis.variables import may_alias
 from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, region_of
 from tfx_passes.ir.module import callees_first
+from tfx_passes.ops import traits
+from tfx_passes.ops.state import PYTHON_CALLS, is_variable_op
 from tfx_passes.passes.tpu import marks
 
 
@@ -31,8 +32,6 @@ class Shared(enum.Enum):
 Resource = Value | Shared
 
 _ITERATOR_READ = re.compile(r"(MultiDevice)?IteratorGetNext\w*")
-_ASSERTIONS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
-_CALLBACKS = frozenset({"PyFunc", "EagerPyFunc"})
 # They count as effects for other reasons, but their results depend on their operands alone.
 _WITHOUT_STATE = re.compile(
     r"PyFuncStateless|CrossReplicaSum|AllToAll|CollectivePermute|XlaSparseCore\w+|TPU\w+Shape"
@@ -99,9 +98,9 @@ class Accesses:
             writes = {Shared.ITERATORS, *[Shared.UNKNOWN] * self._datasets_use_variables}
             return Access(writes=frozenset(writes))
         writes.update(root for handle in effect.writes | effect.escapes for root in _roots(handle))
-        if op in _CALLBACKS:
+        if op in PYTHON_CALLS:
             writes.add(Shared.PYTHON)
-        elif op in _ASSERTIONS:
+        elif op in traits.ASSERTIONS:
             writes.add(Shared.FAILURE)
         elif node.callees():
             writes.add(Shared.UNKNOWN)
@@ -114,9 +113,7 @@ class Accesses:
     def _datasets_use_variables(self) -> bool:
         """Whether advancing an iterator that the graph makes can touch a variable."""
         datasets = [n for f in self._module.functions() for n in f.nodes if "Dataset" in n.op]
-        return any(
-            op_facts.is_variable_op(inner.op) for node in datasets for inner in nodes_within(node)
-        )
+        return any(is_variable_op(inner.op) for node in datasets for inner in nodes_within(node))
 
 
 def _changes(region: Region, slot: int) -> bool:

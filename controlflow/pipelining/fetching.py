@@ -21,16 +21,16 @@ from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Builder, Call, Cloner, Function, Loop, Node, Value, ancestors, regions_in
 from tfx_passes.ir.clone import deep_clone
 from tfx_passes.ir.kernels import AttrKey, public_attrs
-from tfx_passes.passes.inline import why_not_inlined
+from tfx_passes.ops.state import ITERATOR_READS
+from tfx_passes.passes.cleanup.inline import why_not_inlined
 from tfx_passes.passes.tpu import marks
 from tfx_passes.rules import splice
 
-_NEXT = ("IteratorGetNext", "IteratorGetNextSync")
 Fetch = tuple[int, AttrKey]  # The iterator's slot, and the types and shapes of its elements.
 
 
 def may_run_out(node: Node) -> bool:
-    return any(inner.op in _NEXT for inner in (node, *nodes_within(node)))
+    return any(inner.op in ITERATOR_READS for inner in (node, *nodes_within(node)))
 
 
 def fetch_ahead(loop: Loop) -> Rotated:
@@ -105,7 +105,7 @@ def _check(nexts: list[Node], loop: Loop, body: Function) -> None:
     effects = Effects()
     is_plain = bool(nexts) and effects.of_function(loop.cond).is_pure
     for node in nexts:
-        handle = resource_root(node.inputs[0]) if node.op in _NEXT else None
+        handle = resource_root(node.inputs[0]) if node.op in ITERATOR_READS else None
         is_plain &= handle in body.params and loop.is_invariant(body.params.index(handle))
         is_plain &= not any(effects.of(n).must_run for n in ancestors(node.predecessors()))
     if not is_plain:

@@ -19,12 +19,13 @@ from controlflow.pipelining.stages import find_stages
 from controlflow.pipelining.tables import is_sparse_update, mark_tables, written_back
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects, is_handle
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Loop, Module, Node, Value, loops_in
 from tfx_passes.ir.names import Namer
 from tfx_passes.ir.op_defs import op_def
 from tfx_passes.passes.tpu import marks
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 _NO_STAGES = (
     "it has no stages: mark some with controlflow.stage, or gather from a table and give the "
@@ -85,7 +86,7 @@ class _Pipeliner:
         node = original.node
         if not any(is_marked(n) or is_sparse_update(n.op) for n in nodes_within(node)):
             raise RefusedError(_NO_STAGES)
-        if node.pinned or node.has_custom_gradient:
+        if node.is_protected:
             raise RefusedError("the model depends on this very loop")
         rotated = rotate(original)
         program, edges, schedule = self._plan(rotated.loop if rotated else original, original)

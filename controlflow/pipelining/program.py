@@ -9,7 +9,6 @@ import tensorflow as tf
 from controlflow.pipelining.accesses import Access, Accesses, Shared, nodes_within
 from controlflow.pipelining.marking import STAGE_ATTRS, Mark, is_marked, mark_of
 from tfx_passes.analysis.effects import Effects, resource_root
-from tfx_passes.analysis.op_facts import CHECKS, has_v1_control_flow
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import (
     Builder,
@@ -22,7 +21,9 @@ from tfx_passes.ir import (
     clone_function,
     region_of,
 )
-from tfx_passes.passes.inline import why_not_inlined
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops.traits import CHECKS
+from tfx_passes.passes.cleanup.inline import why_not_inlined
 from tfx_passes.passes.tpu import marks as tpu
 from tfx_passes.passes.tpu.form_clusters import outline
 

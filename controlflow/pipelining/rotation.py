@@ -15,7 +15,7 @@ from controlflow.pipelining.accesses import nodes_within
 from controlflow.pipelining.marking import STAGE_ATTRS, is_marked
 from tfx_passes.analysis.effects import Effects, is_handle
 from tfx_passes.ir import Branch, Builder, Cloner, Function, Loop, Node, Value, ancestors, region_of
-from tfx_passes.passes.inline import inline_function
+from tfx_passes.passes.cleanup.inline import inline_function
 from tfx_passes.passes.tpu.marks import METADATA
 
 

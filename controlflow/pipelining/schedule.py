@@ -17,8 +17,9 @@ from controlflow.pipelining.program import Program
 from controlflow.pipelining.stages import Stages
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Node, ancestors
+from tfx_passes.ops.traits import REPLICA_MARKS
 
-_NO_WORK = frozenset({"Const", "Identity", "TPUReplicatedInput", "TPUReplicatedOutput"})
+_NO_WORK = REPLICA_MARKS | {"Const", "Identity"}
 _LONGEST_PATH = 12
 
 

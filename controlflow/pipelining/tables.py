@@ -9,15 +9,14 @@ from dataclasses import dataclass
 
 from controlflow.pipelining.marking import BACKWARD, FORWARD
 from controlflow.pipelining.program import Program
-from tfx_passes.analysis import op_facts
 from tfx_passes.ir import Node, Value
+from tfx_passes.ops import traits
 
 READ = "ReadVariableOp"
-_GATHERS = frozenset({"ResourceGather", "ResourceGatherNd", "Gather", "GatherV2", "GatherNd"})
 _SPARSE_UPDATE = re.compile(r"(Resource|Tensor)Scatter\w+|ResourceSparseApply\w+")
 _OVERWRITE = re.compile(r"AssignVariableOp|\w+Scatter(Nd)?Update")
 _ENTRY_BY_ENTRY = (
-    op_facts.UNARY_ELEMENTWISE | op_facts.BROADCASTING | op_facts.SAME_SHAPE_ELEMENTWISE
+    traits.UNARY_ELEMENTWISE | traits.BROADCASTING | traits.SAME_SHAPE_ELEMENTWISE
 ) | {"Reshape"}
 
 
@@ -31,7 +30,7 @@ def mark_tables(program: Program) -> None:
     gathers: dict[Node, Value] = {}
     for node in program.nodes[: -len(program.test)]:
         table = _table_of(node, program)
-        if table and node.op in _GATHERS and node.output.dtype.is_floating:
+        if table and node.op in traits.GATHERS and node.output.dtype.is_floating:
             if table not in updates:
                 gathers[node] = table
         elif table and is_sparse_update(node.op):

@@ -5,24 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial, reduce
 
-from controlflow.tensor_lists.families import NEW_LISTS, Family
+from controlflow.tensor_lists.families import Family
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.quantities import Quantity, combine
 from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
 from tfx_passes.analysis.trip_counts import Counting
 from tfx_passes.ir import Loop, Node, Value
-
-SCATTERS = ("TensorListScatter", "TensorListScatterV2", "TensorListScatterIntoExistingList")
-_BROADCASTING = frozenset({
-    "Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "SelectV2",
-    "SquaredDifference",
-})  # fmt: skip
+from tfx_passes.ops import traits
+from tfx_passes.ops.lists import LIST_SCATTERS, NEW_LISTS
 
 
 def grows(node: Node) -> bool:
     """Whether the node can make a list longer than it was, or than its operands' shapes say."""
     return node.op in (
-        *SCATTERS,
+        *LIST_SCATTERS,
         "TensorListPushBack",
         "TensorListResize",
         "TensorListConcatLists",
@@ -38,7 +34,7 @@ def sliced_from(dim: Symbol) -> Dim | None:
     """The dimension that ``dim`` is a slice of, if it is one."""
     node = dim.value.node
     source = dim.recipe[0].dims if dim.recipe and not dim.is_entry else None
-    if source is None or node.op not in ("Slice", "StridedSlice"):
+    if source is None or node.op not in traits.SLICES:
         return None
     if node.op == "StridedSlice":
         if node.attrs["ellipsis_mask"] or node.attrs["new_axis_mask"]:
@@ -51,7 +47,11 @@ def sliced_from(dim: Symbol) -> Dim | None:
 
 def _one_of(dim: Symbol) -> list[Dim | None] | None:
     """The dimensions that were broadcast together to give ``dim``."""
-    if dim.recipe is None or dim.is_entry or dim.value.node.op not in _BROADCASTING:
+    if (
+        dim.recipe is None
+        or dim.is_entry
+        or dim.value.node.op not in traits.BROADCASTING | {"AddN"}
+    ):
         return None
     shapes = [fact.dims or () for fact in dim.recipe]
     from_end = dim.position - max(map(len, shapes))
@@ -124,8 +124,8 @@ class LengthBounds:
         """A length that the node can give the list, and what it can add to the present one."""
         if node.op in ("TensorListPushBack", "TensorListConcatLists"):
             return 0, int(node.op == "TensorListPushBack")
-        if node.op in SCATTERS:
-            return self._scatter_reach(node.inputs[2 if node.op == SCATTERS[2] else 1]), 0
+        if node.op in LIST_SCATTERS:
+            return self._scatter_reach(node.inputs[2 if node.op == LIST_SCATTERS[2] else 1]), 0
         extra = int(node.op == "TensorListSetItem")
         base, offset = self.counting.origin(node.inputs[1])
         if base.node.op == "TensorListLength" and base.node.inputs[0] in members:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from controlflow.tensor_lists.layout import Layout, Writer
-from controlflow.xla_ops import guarded, update_slice
+from controlflow.tensor_lists.xla_ops import guarded, update_slice
 from tfx_passes.lowerings.padding import (
     Number,
     dims_of,

@@ -10,14 +10,13 @@ import tensorflow as tf
 
 from controlflow.tensor_lists.buffer import Buffer
 from controlflow.tensor_lists.expand import Expanded
-from controlflow.tensor_lists.families import NEW_LISTS
 from controlflow.tensor_lists.layout import Layout
 from controlflow.tensor_lists.planning import Plan, constant_contents
-from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND
 from tfx_passes.analysis.quantities import Measurer, Quantity
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.ir import Builder, Node, Value
 from tfx_passes.lowerings.padding import larger, length_of
+from tfx_passes.ops.lists import ELEMENT_SHAPE_OPERAND, NEW_LISTS
 from tfx_passes.rules import splice
 
 # Ops that exist only while the pass runs, for the elements that a loop has collected.

@@ -8,6 +8,7 @@ from controlflow.tensor_lists.families import Family
 from controlflow.tensor_lists.layout import Part
 from tfx_passes.ir import Builder, Function, Loop, Node, Region, Value, region_of
 from tfx_passes.ir.core import PARAM
+from tfx_passes.ops import traits
 
 Expanded = Value | list[Value]
 # Given a node and its operands, with a list of parts for each expanded one, it builds the
@@ -60,7 +61,7 @@ class Expansion:
     def _rewrite(self, node: Node, actual: dict[Value, list[Value]]) -> None:
         builder = Builder.replacing(node)
         operands: list[Expanded] = [actual.get(value, value) for value in node.inputs]
-        if node.op in ("Identity", "IdentityN"):
+        if node.op in traits.IDENTITIES:
             results: Sequence[Expanded] = [_identity(builder, operand) for operand in operands]
         else:
             results = self._rewriters[node](node, builder, operands)

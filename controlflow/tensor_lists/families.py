@@ -13,34 +13,25 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.op_facts import OPTIONAL_OPS, has_v1_control_flow, is_list_op
 from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, region_of
 from tfx_passes.ir.module import callees_first
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops.lists import (
+    ELEMENT_OPERAND,
+    ELEMENT_RESULT,
+    GIVES_TENSORS_ONLY,
+    NEW_LISTS,
+    OPTIONAL_OPS,
+    TAKES_ANY_CONTAINER,
+    TAKES_NESTED_LISTS,
+    is_list_op,
+)
 
 
 class Kind(enum.Enum):
     LIST = "list"
     OPTIONAL = "optional"
     BATCH = "batch of lists"
-
-
-# Ops that pass on any kind.
-GENERIC_OPS = frozenset({"Identity", "IdentityN", "StopGradient", "ZerosLike", "AddN"})
-# Where list ops take and give single elements; nested lists support only these.
-ELEMENT_OPERAND = {"TensorListSetItem": 2, "TensorListPushBack": 1}
-ELEMENT_RESULT = {"TensorListGetItem": 0, "TensorListPopBack": 1}
-NEW_LISTS = frozenset({
-    "EmptyTensorList", "TensorListReserve", "TensorListFromTensor", "TensorListSplit",
-    "TensorListScatter", "TensorListScatterV2",
-})  # fmt: skip
-_NESTING_OPS = {
-    *ELEMENT_OPERAND, *ELEMENT_RESULT, "EmptyTensorList", "TensorListReserve", "TensorListLength",
-    "TensorListResize", "TensorListElementShape", "TensorListConcatLists",
-}  # fmt: skip
-_RESULT_IS_TENSOR = {
-    "TensorListGetItem", "TensorListStack", "TensorListGather", "TensorListConcat",
-    "TensorListConcatV2", "TensorListLength", "TensorListElementShape",
-}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -169,7 +160,7 @@ class _Finder:
             for operand, output in zip(inputs, outputs, strict=True):
                 if _is_variant(operand):
                     self._claim(node, None, operand, output)
-        elif op in GENERIC_OPS or op == "TensorListConcatLists":
+        elif op in TAKES_ANY_CONTAINER or op == "TensorListConcatLists":
             self._claim(node, None, *inputs, *outputs)
         elif op == "TensorListPushBackBatch":
             self._claim(node, Kind.BATCH, inputs[0], outputs[0])
@@ -197,14 +188,14 @@ class _Finder:
     def _visit_list_op(self, node: Node) -> bool:
         op = node.op
         lists = [] if op in NEW_LISTS else [node.inputs[0]]
-        lists += [] if op in _RESULT_IS_TENSOR else [node.outputs[0]]
+        lists += [] if op in GIVES_TENSORS_ONLY else [node.outputs[0]]
         self._claim(node, Kind.LIST, *lists)
         if op in ELEMENT_OPERAND:
             self._hold(lists[0], 0, node.inputs[ELEMENT_OPERAND[op]])
         if op in ELEMENT_RESULT:
             self._hold(lists[0], 0, node.outputs[ELEMENT_RESULT[op]])
         dtype = node.attrs.get("element_dtype")
-        return dtype is not tf.resource and (dtype is not tf.variant or op in _NESTING_OPS)
+        return dtype is not tf.resource and (dtype is not tf.variant or op in TAKES_NESTED_LISTS)
 
     def _visit_region(self, region: Region) -> bool:
         if not self._calls.is_private(region):

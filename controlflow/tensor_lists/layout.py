@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import tensorflow as tf
 
-from tfx_passes.base import Needs
+from tfx_passes.rewriting.context import Needs
 
 # How one row is overwritten. TFLite turns a scatter into arithmetic, which is slow and makes
 # NaN of inf; its slice update takes few dtypes, has no gradient, and rejects an empty buffer

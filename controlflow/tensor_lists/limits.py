@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from controlflow.tensor_lists.families import NEW_LISTS, Family
+from controlflow.tensor_lists.families import Family
 from controlflow.tensor_lists.planning import CannotLowerError
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.quantities import Measurer
@@ -12,6 +12,7 @@ from tfx_passes.analysis.shapes import Dim, Shapes
 from tfx_passes.analysis.trip_counts import Counting
 from tfx_passes.ir import Builder, Loop, Node, region_of
 from tfx_passes.lowerings.tensors import checked
+from tfx_passes.ops.lists import NEW_LISTS
 from tfx_passes.rules import splice
 
 _NO_LIMIT = -1

@@ -22,11 +22,12 @@ from controlflow.tensor_lists.streams import Stream, StreamFinder, detach
 from controlflow.tensor_lists.tiling import collect_in_tiles
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import NATIVE_LIST_MARK, OPTIONAL_OPS, is_list_op
 from tfx_passes.analysis.quantities import Measurer
 from tfx_passes.analysis.shapes import Shapes
-from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Builder, Loop, Module, Node
+from tfx_passes.ops.lists import NATIVE_LIST_MARK, OPTIONAL_OPS, is_list_op
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 
 @dataclass(frozen=True)

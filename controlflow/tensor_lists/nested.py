@@ -10,9 +10,9 @@ import tensorflow as tf
 from controlflow.tensor_lists.expand import Expanded, Expansion
 from controlflow.tensor_lists.families import Family
 from controlflow.tensor_lists.layout import Part
-from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND
 from tfx_passes.ir import Builder, Node, Value
 from tfx_passes.ir.kernels import public_attrs
+from tfx_passes.ops.lists import ELEMENT_SHAPE_OPERAND
 
 
 def split_containers(family: Family, expansion: Expansion) -> None:

@@ -7,21 +7,24 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from controlflow.tensor_lists.bounds import SCATTERS, LengthBounds, grows, largest, most_of_dim
-from controlflow.tensor_lists.families import ELEMENT_OPERAND, ELEMENT_RESULT, NEW_LISTS, Family
+from controlflow.tensor_lists.bounds import LengthBounds, grows, largest, most_of_dim
+from controlflow.tensor_lists.families import Family
 from controlflow.tensor_lists.layout import Consumer, Layout
-from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND, is_list_op
 from tfx_passes.analysis.quantities import Measurer, Quantity
 from tfx_passes.analysis.shapes import Dim, Fact, Shapes, Store, Symbol
 from tfx_passes.analysis.shapes.containers import hinted_dims
 from tfx_passes.analysis.shapes.facts import UNKNOWN, Entries
 from tfx_passes.ir import Branch, Node, Value, region_of
-
-_CONCATS = ("TensorListConcat", "TensorListConcatV2")
-_READ_ONLY_OPS = frozenset({
-    "TensorListFromTensor", "TensorListGetItem", "TensorListStack", "TensorListGather",
-    "TensorListLength", "TensorListElementShape", "Identity", "IdentityN", "StopGradient",
-})  # fmt: skip
+from tfx_passes.ops.lists import (
+    ELEMENT_OPERAND,
+    ELEMENT_RESULT,
+    ELEMENT_SHAPE_OPERAND,
+    LIST_CONCATS,
+    LIST_SCATTERS,
+    NEVER_WRITES_ELEMENTS,
+    NEW_LISTS,
+    is_list_op,
+)
 
 
 class CannotLowerError(Exception):
@@ -61,7 +64,7 @@ class Planner:
         if (
             len(makers) == 1
             and not needs_declared
-            and {n.op for n in family.nodes} <= _READ_ONLY_OPS
+            and {n.op for n in family.nodes} <= NEVER_WRITES_ELEMENTS
         ):
             element = self.shapes[makers[0].inputs[0]].shape[1:]
             return Plan(family, Layout(dtype, element, writer), is_read_only=True)
@@ -153,7 +156,7 @@ class Planner:
                 continue
             sizes = {dims[axis] if dims else None for dims in written}
             axes.append(sizes | {dims[axis] for dims in asked if dims[axis] is not None})
-        if has_unset and axes and any(map(self._has_leading_dims, family.with_op(_CONCATS[1]))):
+        if has_unset and axes and any(map(self._has_leading_dims, family.with_op(LIST_CONCATS[1]))):
             axes[0].add(None)
         return axes
 
@@ -177,10 +180,13 @@ class Planner:
         for node in family.nodes:
             if node.op in ELEMENT_OPERAND:
                 operand, skipped = node.inputs[ELEMENT_OPERAND[node.op]], 0
-            elif node.op in (*SCATTERS, "TensorListFromTensor", "TensorListSplit"):
-                operand, skipped = node.inputs[node.op == SCATTERS[2]], node.op != "TensorListSplit"
+            elif node.op in (*LIST_SCATTERS, "TensorListFromTensor", "TensorListSplit"):
+                operand, skipped = (
+                    node.inputs[node.op == LIST_SCATTERS[2]],
+                    node.op != "TensorListSplit",
+                )
             else:
-                if node.op == _CONCATS[1] and not axis and self._has_leading_dims(node):
+                if node.op == LIST_CONCATS[1] and not axis and self._has_leading_dims(node):
                     sizes.append(None)
                 continue
             dims = self.shapes[operand].dims
@@ -243,7 +249,9 @@ class Planner:
 
 
 def _reads_elements(node: Node) -> bool:
-    return (node.op in ELEMENT_SHAPE_OPERAND or node.op in _CONCATS) and node.op not in NEW_LISTS
+    return (
+        node.op in ELEMENT_SHAPE_OPERAND or node.op in LIST_CONCATS
+    ) and node.op not in NEW_LISTS
 
 
 def constant_contents(fact: Fact) -> int | list[int] | None:

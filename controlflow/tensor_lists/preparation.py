@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from controlflow.tensor_lists.families import ELEMENT_OPERAND
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.op_facts import has_v1_control_flow
 from tfx_passes.ir import Branch, Builder, Cloner, Function, Loop, Module, Node, regions_in
 from tfx_passes.ir.kernels import public_attrs
-
-_EMPTY = ("EmptyTensorList", "TensorListReserve", "OptionalNone")
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops.lists import BLANK_CONTAINERS, ELEMENT_OPERAND
 
 
 def unshare_variant_regions(module: Module) -> int:
@@ -31,7 +29,9 @@ def separate_empty_lists(module: Module) -> int:
     """Lists that merely start from the same empty one, as after `cse`, need not share a form."""
     copied = 0
     for function in module.editable_functions():
-        for node in [node for node in function.nodes if node.op in _EMPTY and not node.pinned]:
+        for node in [
+            node for node in function.nodes if node.op in BLANK_CONTAINERS and not node.pinned
+        ]:
             uses = [
                 (user, position)
                 for user in node.output.users

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from controlflow.tensor_lists.streams import Stream
-from tfx_passes.analysis.op_facts import NATIVE_LIST_MARK
 from tfx_passes.ir import Builder, Loop
 from tfx_passes.ir.loop_edits import has_counter, prepend_counter, set_result
+from tfx_passes.ops.lists import NATIVE_LIST_MARK
 from tfx_passes.rules import splice
 
 

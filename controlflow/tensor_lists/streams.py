@@ -15,7 +15,6 @@ import tensorflow as tf
 
 from controlflow.tensor_lists.bounds import grows
 from controlflow.tensor_lists.dense import LIST_OF_ROWS, WRITE_ROWS
-from controlflow.tensor_lists.families import ELEMENT_OPERAND
 from controlflow.tensor_lists.layout import Consumer
 from controlflow.tensor_lists.planning import Plan
 from tfx_passes.analysis.effects import Effects
@@ -25,6 +24,7 @@ from tfx_passes.analysis.shapes.facts import Entries
 from tfx_passes.analysis.trip_counts import Counting
 from tfx_passes.ir import Builder, Loop, Node, Value, region_of
 from tfx_passes.ir.loop_edits import add_counter
+from tfx_passes.ops.lists import BLANK_LISTS, ELEMENT_OPERAND
 from tfx_passes.rules import splice
 
 # Up to these sizes, writing into the whole buffer beat nested loops in LiteRT.
@@ -204,7 +204,7 @@ def detach(candidate: Candidate, dims: Value | None) -> Stream:
     count, start, rows = splice(outside, _written_range, first, last, offset, step, stand_in)
 
     maker = initial.source().node
-    if maker.op in ("TensorListReserve", "EmptyTensorList") and not maker.controls:
+    if maker.op in BLANK_LISTS and not maker.controls:
         length = maker.inputs[1] if maker.op == "TensorListReserve" else outside.constant(0)
         op, operands = LIST_OF_ROWS, [maker.inputs[0], length, start, rows]
     else:

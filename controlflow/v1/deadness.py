@@ -11,17 +11,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from controlflow.v1.frames import (
-    ENTERS,
-    EXITS,
-    MERGES,
-    NEXT_ITERATIONS,
-    SWITCHES,
-    Frame,
-    Step,
-    UnconvertibleError,
-)
+from controlflow.v1.frames import Frame, Step, UnconvertibleError
 from tfx_passes.ir import Node, Value
+from tfx_passes.ops.tf1 import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
 
 
 class Decision(NamedTuple):

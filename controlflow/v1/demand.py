@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from controlflow.v1.frames import Frame, Step, UnconvertibleError
-from tfx_passes.analysis.op_facts import FEEDS
 from tfx_passes.ir import Module, Node
+from tfx_passes.ops.traits import FEEDS
 
 _Item = TypeVar("_Item", bound=Step)
 

@@ -7,12 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tfx_passes.ir import Node
-
-SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
-MERGES = ("Merge", "RefMerge")
-ENTERS = ("Enter", "RefEnter")
-EXITS = ("Exit", "RefExit")
-NEXT_ITERATIONS = ("NextIteration", "RefNextIteration")
+from tfx_passes.ops.tf1 import ENTERS, EXITS, MERGES, NEXT_ITERATIONS
 
 
 class UnconvertibleError(Exception):

@@ -8,9 +8,10 @@ from controlflow.v1.frames import UnconvertibleError
 from controlflow.v1.plan import Plan
 from controlflow.v1.restructure import restructure
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import has_v1_control_flow
-from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Module
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from controlflow.v1.blocks import Wiring, stand_in
 from controlflow.v1.frames import Carry, Frame
 from controlflow.v1.plan import LoopLayout
 from tfx_passes.ir import Builder, Loop, Value
+from tfx_passes.ops import traits
 
 _COUNTER, _MAXIMUM, _GOES_ON = range(3)
 
@@ -98,7 +99,7 @@ class LoopBuilder:
         step = body.results[slot].source().node
         return (
             is_scalar(self.node.inputs[slot], 0)
-            and step.op in ("Add", "AddV2")
+            and step.op in traits.ADDS
             and step.inputs[0] is body.params[slot]
             and is_scalar(step.inputs[1], 1)
         )

@@ -10,22 +10,18 @@ from controlflow.v1.blocks import Block, Site
 from controlflow.v1.clusters import find_clusters
 from controlflow.v1.deadness import Choice, Deadness, Decision, Guard, Selection, loop_decision
 from controlflow.v1.demand import demand_of, requests_of
-from controlflow.v1.frames import (
+from controlflow.v1.frames import Frame, Step, UnconvertibleError, find_frames, node_of
+from controlflow.v1.references import reopened_variables
+from tfx_passes.analysis.effects import Effects
+from tfx_passes.ir import Function, Module, Node, Value, ancestors
+from tfx_passes.ops import traits
+from tfx_passes.ops.tf1 import (
+    ARRAY_READS_OF_WHOLE_ELEMENTS,
     EXITS,
     MERGES,
     SWITCHES,
-    Frame,
-    Step,
-    UnconvertibleError,
-    find_frames,
-    node_of,
+    V1_CONTROL_FLOW,
 )
-from controlflow.v1.references import reopened_variables
-from tfx_passes.analysis import op_facts
-from tfx_passes.analysis.effects import Effects
-from tfx_passes.ir import Function, Module, Node, Value, ancestors
-
-_ARRAY_READS = ("TensorArrayReadV3", "TensorArraySizeV3", "TensorArrayGatherV3")
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Plan:
 
     def __init__(self, function: Function, module: Module, effects: Effects) -> None:
         self.function = function
-        is_top_level = function is module.graph and not module.is_live
+        is_top_level = module.runs_on_demand(function)
         self.ordered: set[Node] = set()  # It matters when these run,
         self.required: set[Node] = set()  # and that these do.
         self.pure: set[Node] = set()
@@ -84,9 +80,9 @@ class Plan:
 
     def _classify(self, effects: Effects) -> None:
         for node in self.function.nodes:
-            if node.op not in op_facts.V1_CONTROL_FLOW:
+            if node.op not in V1_CONTROL_FLOW:
                 effect = effects.of(node)
-                if effect.is_ordered or node.op in op_facts.CHECKS:
+                if effect.is_ordered or node.op in traits.CHECKS:
                     self.ordered.add(node)
                 if effect.is_pure:
                     self.pure.add(node)
@@ -94,7 +90,9 @@ class Plan:
                     self.required.add(node)
 
     def _steps_that_change_state(self) -> set[Step]:
-        steps: set[Step] = {node for node in self.required if node.op not in _ARRAY_READS}
+        steps: set[Step] = {
+            node for node in self.required if node.op not in ARRAY_READS_OF_WHOLE_ELEMENTS
+        }
         for frame in reversed(self.frames):
             if not steps.isdisjoint(frame.steps):
                 steps.add(frame)
@@ -171,7 +169,7 @@ class Plan:
         needed_elsewhere: set[Step] = set()
         for step in reversed(sides):
             if sides[step] is None and isinstance(step, Node) and step not in needed_elsewhere:
-                can_move = step.op == "ControlTrigger" or step.op not in op_facts.V1_CONTROL_FLOW
+                can_move = step.op == "ControlTrigger" or step.op not in V1_CONTROL_FLOW
                 if can_move and step not in self.required:
                     sides[step] = 1
             if sides[step] != 1:
@@ -232,7 +230,7 @@ def is_small_constant(node: Node) -> bool:
 
 
 def is_plain_identity(node: Node) -> bool:
-    if node.op not in ("Identity", "RefIdentity") or node.pinned or node.has_custom_gradient:
+    if node.op not in ("Identity", "RefIdentity") or node.is_protected:
         return False
     return not reads_reference(node)
 

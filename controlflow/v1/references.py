@@ -10,19 +10,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from controlflow.v1.blocks import Block
-from controlflow.v1.frames import MERGES, SWITCHES, Step, UnconvertibleError
-from tfx_passes.analysis import op_facts
+from controlflow.v1.frames import Step, UnconvertibleError
 from tfx_passes.ir import Builder, Node, Value
 from tfx_passes.ir.op_defs import op_def
-
-VARIABLES = ("VariableV2", "Variable")
-_FORWARDERS = ("RefSwitch", "RefEnter", "RefExit", "RefIdentity", "RefNextIteration")
+from tfx_passes.ops.state import writes_variables
+from tfx_passes.ops.tf1 import (
+    FORWARDS_REFERENCES,
+    MERGES,
+    REFERENCE_VARIABLES,
+    SWITCHES,
+    V1_CONTROL_FLOW,
+)
 
 
 def declaration_of(reference: Value) -> Node:
     """The node at which a reference starts."""
     node = reference.node
-    while node.op in _FORWARDERS or op_facts.writes_variables(node.op):
+    while node.op in FORWARDS_REFERENCES or writes_variables(node.op):
         node = node.inputs[0].node
     return node
 
@@ -39,7 +43,7 @@ def reopened_variables(
                 merged[declaration_of(value)].append(node)
         for value in reference_operands(node):
             source = declaration_of(value)
-            if source.op in VARIABLES:
+            if source.op in REFERENCE_VARIABLES:
                 if blocks[node] is not blocks[source] or _decides_a_branch(node):
                     reopened.add(source)
             elif source.op in MERGES or blocks[node] is not blocks[source]:
@@ -48,7 +52,7 @@ def reopened_variables(
                     f"it needs the reference {source.name!r} to pass through a branch or loop; "
                     "export the model with resource variables",
                 )
-            if merged[source] and op_facts.writes_variables(node.op):
+            if merged[source] and writes_variables(node.op):
                 _check_not_read_later(node, merged[source])
     return reopened
 
@@ -72,7 +76,7 @@ def _check_not_read_later(write: Node, merges: list[Node]) -> None:
 
 def reference_operands(node: Node) -> Iterator[Value]:
     """The operands for which a value would not do."""
-    is_routing = node.op in op_facts.V1_CONTROL_FLOW or node.op == "RefIdentity"
+    is_routing = node.op in V1_CONTROL_FLOW or node.op == "RefIdentity"
     if not is_routing and any(v.is_ref for v in node.inputs) and (definition := op_def(node.op)):
         ports = (port for port in definition.inputs for _ in port.dtypes(node.attrs))
         yield from (value for port, value in zip(ports, node.inputs, strict=True) if port.is_ref)
@@ -94,7 +98,7 @@ def shared_reference(value: Value) -> Value | None:
     if (
         node.op != "Identity"
         or not node.inputs[0].is_ref
-        or node.inputs[0].node.op not in VARIABLES
+        or node.inputs[0].node.op not in REFERENCE_VARIABLES
     ):
         return None
     # A variable without a fixed shape may be given new memory instead.

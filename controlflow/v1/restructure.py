@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 from controlflow.v1.blocks import Block, Site, Wiring
 from controlflow.v1.deadness import Selection
-from controlflow.v1.frames import ENTERS, EXITS, MERGES, Frame
+from controlflow.v1.frames import Frame
 from controlflow.v1.loops import LoopBuilder
 from controlflow.v1.plan import Plan, is_plain_identity, is_small_constant, reads_reference
 from controlflow.v1.references import declaration_of, reopen, shared_reference
 from controlflow.v1.repeats import Repeats
-from tfx_passes.analysis.op_facts import V1_CONTROL_FLOW
 from tfx_passes.ir import Builder, Function, Node, Value
+from tfx_passes.ops.tf1 import ENTERS, EXITS, MERGES, V1_CONTROL_FLOW
 
 Waits = tuple[Node, ...]
 _MAX_WAITS = 8  # More are gathered in a NoOp, so that edges do not multiply.

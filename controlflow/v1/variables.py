@@ -7,15 +7,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from controlflow.v1.frames import UnconvertibleError
-from controlflow.v1.references import VARIABLES, declaration_of, reference_operands
+from controlflow.v1.references import declaration_of, reference_operands
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import has_v1_control_flow, writes_variables
-from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Function, Module, Node, Value, ancestors
 from tfx_passes.ir.op_defs import op_def
-from tfx_passes.passes.keep_signatures import reduce_to_signatures, serving_nodes, why_not_reducible
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops.state import writes_variables
+from tfx_passes.ops.tf1 import ASSIGNMENTS, REFERENCE_VARIABLES
+from tfx_passes.passes.cleanup.keep_signatures import (
+    reduce_to_signatures,
+    serving_nodes,
+    why_not_reducible,
+)
 from tfx_passes.passes.resources.references import convert_references
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ def _declarations(module: Module, roots: list[Node]) -> dict[Node, Node]:
         node: by_name[_shared_name(node)]
         for function in module.functions()
         for node in function.nodes
-        if node.op in VARIABLES and _shared_name(node) in by_name
+        if node.op in REFERENCE_VARIABLES and _shared_name(node) in by_name
     }
 
 
@@ -93,7 +100,7 @@ def _check(module: Module, declarations: dict[Node, Node], serving: set[Node]) -
 
 
 def _has_resource_form(node: Node) -> bool:
-    if node.op in ("IsVariableInitialized", "Assign", "AssignAdd", "AssignSub"):
+    if node.op in (*ASSIGNMENTS, "IsVariableInitialized"):
         return not node.pinned
     return not node.pinned and writes_variables(node.op) and bool(op_def(f"Resource{node.op}"))
 

@@ -14,7 +14,7 @@ import numpy as np
 from gradients.checking.differences import norm
 from gradients.checking.report import Kind
 from gradients.checking.subjects import Leaf, Subject, flat, join
-from tfx_passes.checking.consumers import cause_of
+from tfx_passes.errors import cause_of
 
 
 @dataclass(eq=False)

@@ -17,7 +17,7 @@ from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
 
 from gradients.checking.subjects import is_differentiable
 from tfx_passes._tf_private import eager_context, function_graphs, quick_execute
-from tfx_passes.ir.regions import CALL_OPS
+from tfx_passes.ir.regions import CALL_OPS, CASE_OPS, LOOP_OPS
 
 # Their results would mean something else in another type.
 _BOUND_TO_TYPE = re.compile(r"Bitcast|\w*PyFunc\w*|Stateless\w+|NextAfter|Decode\w+|Parse\w+")
@@ -117,11 +117,11 @@ class Interpreter:
         if op.type in ("If", "StatelessIf"):
             side = "then" if inputs[0].tensor else "else"
             return run(op.get_attr(f"{side}_branch"), inputs[1:], f"[{side}]")
-        if op.type in ("Case", "StatelessCase"):
+        if op.type in CASE_OPS:
             branches, index = op.get_attr("branches"), int(inputs[0].tensor)
             index = index if 0 <= index < len(branches) else len(branches) - 1
             return run(branches[index], inputs[1:], f"[branch {index}]")
-        if op.type in ("While", "StatelessWhile"):
+        if op.type in LOOP_OPS:
             cond, body, iteration = op.get_attr("cond"), op.get_attr("body"), 0
             while run(cond, inputs)[0].tensor:
                 inputs = run(body, inputs, f"[iteration {iteration}]")

@@ -9,11 +9,12 @@ from gradients.checkpointing.future import carries_gradient, checkpoint_future_g
 from gradients.checkpointing.present import backward_loops, checkpoint_present_gradient
 from gradients.checkpointing.purity import pure_copy
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.base import Context, Pass, structured_functions
-from tfx_passes.io.attached_gradients import is_wrapper, why_not_attachable
+from tfx_passes.formats.attached_gradients import is_wrapper, why_not_attachable
 from tfx_passes.ir import Call, Function, Loop, Module, Node, loops_in, regions_in
 from tfx_passes.ir.module import callees_first
-from tfx_passes.passes.inline import inline_function, why_not_inlined
+from tfx_passes.passes.cleanup.inline import inline_function, why_not_inlined
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _checkpoint_loops_in(function: Function, module: Module, context: Context) -
 
 def _checkpoint(loop: Loop, module: Module, notes: list[str]) -> str | None:
     is_present = bool(backward_loops(loop))
-    if loop.node.pinned or loop.node.overrides_gradient:
+    if loop.node.is_protected:
         return "the model refers to this loop, or gives it its own gradient"
     if not is_present and _has_tapes(loop):
         return "it is part of a gradient whose other loop is out of reach; run 'inline' first"

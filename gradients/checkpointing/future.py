@@ -10,8 +10,8 @@ from gradients.checkpointing import segments
 from gradients.checkpointing.purity import silence
 from gradients.checkpointing.segments import Schedule
 from tfx_passes.errors import first_line
-from tfx_passes.io.attached_gradients import attach
-from tfx_passes.io.function import load_function, read_function
+from tfx_passes.formats.attached_gradients import attach
+from tfx_passes.formats.function.traced import load_function, read_function
 from tfx_passes.ir import Builder, Function, Loop, Module, Value, loops_in
 
 

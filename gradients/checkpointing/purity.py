@@ -9,11 +9,11 @@ from gradients.recomputation.seeds import Seeder
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects, is_handle, resource_root
 from tfx_passes.analysis.variables import may_alias
-from tfx_passes.base import Context
 from tfx_passes.ir import Builder, Function, Loop, Module, Node, loops_in, region_of
 from tfx_passes.ir.module import callees_first
 from tfx_passes.passes.resources.lift import LiftResources
-from tfx_passes.report import PassReport
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.report import PassReport
 
 _RANDOM_NOTE = "random draws in a checkpointed loop are other numbers from the same distribution"
 

@@ -8,10 +8,11 @@ from gradients.checkpointing import segments
 from gradients.checkpointing.future import attach_replay, carries_gradient
 from gradients.checkpointing.purity import pure_copy
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.base import Context, Pass, structured_functions
-from tfx_passes.io.attached_gradients import is_wrapper, why_not_attachable
+from tfx_passes.formats.attached_gradients import is_wrapper, why_not_attachable
 from tfx_passes.ir import Builder, Function, Loop, Module, loops_in
-from tfx_passes.passes.inline import inline_function
+from tfx_passes.passes.cleanup.inline import inline_function
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class RecomputeLoops(Pass):
 def _recompute(loop: Loop, module: Module) -> str | None:
     if reason := why_not_attachable(module):
         return reason
-    if loop.node.pinned or loop.node.overrides_gradient:
+    if loop.node.is_protected:
         return "the model refers to this loop, or gives it its own gradient"
     effect = Effects().of(loop.node)
     if effect.varies or effect.writes:

@@ -10,18 +10,17 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from gradients.recomputation.seeds import SEED, Seeder
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.effects import Effects, is_handle
 from tfx_passes.analysis.variables import Uses, handle_uses
 from tfx_passes.errors import RefusedError
-from tfx_passes.io.function import TracedFunction
+from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.ir import Builder, Module, Node, Value, region_of
+from tfx_passes.ops.state import PYTHON_CALLS, UNDECLARED_DRAWS, is_variable_op
 from tfx_passes.passes.resources import obstacles
 from tfx_passes.passes.resources.forwarding import Cell, Forwarder, content_of
 from tfx_passes.passes.resources.prepare import Preparer
 from tfx_passes.passes.resources.schedule import schedule
 
-_CALLBACKS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 _HARMLESS_TWICE = re.compile(
     r"Assert|Print(V2)?|CheckNumerics(V2)?|ReadFile|StatelessRandomGetAlg|Xla\w+"
 )
@@ -43,7 +42,7 @@ class PureBlock:
         nodes = [node for function in module.functions() for node in function.nodes]
         for node in nodes:
             _require_repeatable(node, effects)
-        self.calls_python = any(node.op in _CALLBACKS for node in nodes)
+        self.calls_python = any(node.op in PYTHON_CALLS for node in nodes)
         self._function = traced.load()
         # Not a tape, which would record nothing while forward mode transposes this.
         self.pull_back = tf.function(functools.partial(_pull_back, self._function), autograph=False)
@@ -83,7 +82,7 @@ class PureBlock:
         cells = []
         for root, found in uses.items():
             accesses = (*found.reads, *found.writes)
-            if not any(op_facts.is_variable_op(node.op) for node in accesses):
+            if not any(is_variable_op(node.op) for node in accesses):
                 continue
             reason = unfollowable[root] or _why_not_a_value(found, trainable.get(root, False))
             if reason and found.writes:
@@ -152,9 +151,9 @@ def _why_not_a_value(uses: Uses, is_trainable: bool) -> str | None:
 
 
 def _require_repeatable(node: Node, effects: Effects) -> None:
-    if region_of(node) or node.op in _CALLBACKS or _HARMLESS_TWICE.fullmatch(node.op):
+    if region_of(node) or node.op in PYTHON_CALLS or _HARMLESS_TWICE.fullmatch(node.op):
         return
-    if node.op in ("FractionalAvgPool", "FractionalMaxPool"):  # Not marked as stateful.
+    if node.op in UNDECLARED_DRAWS:  # Not marked as stateful.
         if not node.attrs["deterministic"] or not (node.attrs["seed"] or node.attrs["seed2"]):
             _refuse(node, "give it a seed")
     elif (effect := effects.of(node)).varies or effect.must_run:

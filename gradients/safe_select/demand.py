@@ -8,10 +8,12 @@ from collections.abc import Iterable, Sequence
 
 import tensorflow as tf
 
-from gradients.safe_select.kinds import WITHOUT_GRADIENT, Kind, can_make_nan, kind_of
-from tfx_passes.analysis import op_facts
+from gradients.safe_select.kinds import Kind, can_make_nan, kind_of
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.ir import Branch, Function, Node, Value
+from tfx_passes.ops import traits
+from tfx_passes.ops.slopes import BLOCKS_GRADIENTS
+from tfx_passes.ops.state import RESOURCE_READS, VARIABLE_DECLARATIONS
 
 # On the selects and branches whose operands have been dealt with.
 DONE_MARK = "_tfx_safe_gradient"
@@ -91,16 +93,16 @@ class Demand:
         return None
 
     def _has_elementwise_gradient(self, node: Node) -> bool:
-        plain = node.attrs.get(op_facts.ELEMENTWISE_GRADIENTS, ())
+        plain = node.attrs.get(traits.ELEMENTWISE_GRADIENTS, ())
         slots = [slot for slot, value in enumerate(node.inputs) if value in self.active]
         return set(slots) <= set(plain) and not any(value.users for value in node.outputs[1:])
 
     def _find_active(self, function: Function) -> set[Value]:
         active = {param for param in function.params if _can_carry_gradient(param)}
         for node in self.order:
-            is_source = node.op in op_facts.FEEDS or node.op in op_facts.VARIABLE_DECLARATIONS
+            is_source = node.op in traits.FEEDS or node.op in VARIABLE_DECLARATIONS
             if is_source or (
-                node.op not in WITHOUT_GRADIENT and not active.isdisjoint(node.inputs)
+                node.op not in BLOCKS_GRADIENTS and not active.isdisjoint(node.inputs)
             ):
                 active.update(filter(_can_carry_gradient, node.outputs))
         return active
@@ -123,7 +125,7 @@ class Demand:
             if not reason:
                 passed = Need.PART
                 self.masked.add(node) if is_partial else self._candidates.append(node)
-            elif node.op not in op_facts.RESOURCE_READS:
+            elif node.op not in RESOURCE_READS:
                 self.stopped[node] = reason
         if passed is Need.PART and kind is Kind.BRANCH:
             for value, need in zip(node.inputs[1:], self._through(Branch(node)), strict=True):

@@ -14,9 +14,10 @@ import tensorflow as tf
 
 from gradients.safe_select import masks as rules
 from gradients.safe_select.demand import DONE_MARK, Demand, Need, is_inexact
-from gradients.safe_select.kinds import NOT_BROADCASTING, Kind, kind_of, uses_every_entry
+from gradients.safe_select.kinds import Kind, kind_of, uses_every_entry
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.ir import Branch, Builder, Cloner, Function, Node, Value, ancestors, clone_function
+from tfx_passes.ops import traits
 
 
 class Masking:
@@ -72,7 +73,7 @@ class Masking:
         (mask,) = self.of_outputs[node]
         assert mask is not None
         # The gate comes before an operand is broadcast, or NaN would be summed into its gradient.
-        is_exact = node.op in NOT_BROADCASTING and len(node.inputs) > 1
+        is_exact = node.op in traits.NOT_BROADCASTING and len(node.inputs) > 1
         gate = rules.widened(self._builder, mask, node.output) if is_exact else mask
         self.gates[node] = dict.fromkeys(slots, gate)
         others = [value for value in node.inputs if value.shape.rank != 0]

@@ -12,10 +12,12 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import raw_ops as raw
 
-from gradients.safe_select.kinds import MATMULS, PROBLEM_RANK, SCANS, Kind, kind_of
+from gradients.safe_select.kinds import Kind, kind_of
 from tfx_passes.ir import Builder, Node, Value
 from tfx_passes.ir.kernels import AttrKey, public_attrs
 from tfx_passes.ir.op_defs import op_def
+from tfx_passes.ops import traits
+from tfx_passes.ops.slopes import PROBLEM_RANK
 from tfx_passes.rules import splice
 
 Masks = Sequence[Value | None]  # None where no entry is used.
@@ -33,10 +35,10 @@ def operand_masks(builder: Builder, node: Node, masks: Masks, slots: list[int]) 
         return [narrowed(builder, masks[0], operands[slot]) for slot in slots]
     if node.op in ("Transpose", "ConjugateTranspose"):
         return [splice(builder, _untransposed, masks[0], node.output, operands[1])]
-    if node.op in SCANS:
+    if kind is Kind.REDUCTION and node.op in traits.SCANS:
         return [splice(builder, _scanned, masks[0], node.output, operands[1])]
-    if node.op in MATMULS:
-        flips = [node.attrs.get(a, node.attrs.get(b)) for a, b in _FLIPS]
+    if node.op in traits.MATRIX_PRODUCTS:
+        flips = [node.attrs[name] for name in traits.MATRIX_PRODUCTS[node.op]]
         return [
             splice(builder, _factor, masks[0], node.output, operands[slot], slot, flips[slot])
             for slot in slots
@@ -71,9 +73,6 @@ def narrowed(builder: Builder, mask: Value, value: Value) -> Value:
 
 def widened(builder: Builder, mask: Value, value: Value) -> Value:
     return splice(builder, _widen, mask, value)
-
-
-_FLIPS = (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))
 
 
 def _fits(mask: tf.TensorShape, shape: tf.TensorShape) -> bool:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from gradients.safe_select.demand import Demand, Need, is_inexact
 from gradients.safe_select.gating import erase_unused, gate_cone
 from gradients.safe_select.kinds import Kind, can_make_nan, kind_of
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Call, Function, Module, Node, ancestors, loops_in, region_of, regions_in
-from tfx_passes.passes.inline import inline_function, why_not_inlined
+from tfx_passes.ops.state import RESOURCE_READS
+from tfx_passes.passes.cleanup.inline import inline_function, why_not_inlined
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 _LEAKS = "NaN or inf in its unused entries can still reach the gradient"
 _GRADIENT_SCOPES = ("gradient_tape/", "gradients/")
@@ -85,7 +86,7 @@ def _inline_around_selects(
 
 def _takes_computed(node: Node) -> bool:
     sources = (value.source().node for value in node.inputs if is_inexact(value))
-    return any(source.inputs and source.op not in op_facts.RESOURCE_READS for source in sources)
+    return any(source.inputs and source.op not in RESOURCE_READS for source in sources)
 
 
 def _protect(function: Function, effects: Effects, context: Context) -> None:
@@ -115,7 +116,7 @@ def _decline_what_leaks(
     risky: set[Node] = set()
     for node in demand.order:
         operands = demand.operands(node)
-        is_read = node.op in op_facts.RESOURCE_READS
+        is_read = node.op in RESOURCE_READS
         if (operands and can_make_nan(node) and not is_read) or any(
             value.node in risky for value in operands
         ):

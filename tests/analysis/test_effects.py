@@ -5,8 +5,8 @@ from tests.support import f32
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.variables import may_alias
-from tfx_passes.io.function import TracedFunction
-from tfx_passes.io.graph_def import read_graph_def
+from tfx_passes.formats.function.traced import TracedFunction
+from tfx_passes.formats.graph_def.model import GraphDefModel
 from tfx_passes.ir import regions_in
 
 
@@ -50,7 +50,7 @@ def test_a_reference_in_the_place_of_a_tensor_is_only_read():
     with tf.Graph().as_default() as graph:
         w, rate = (tf.raw_ops.VariableV2(shape=[], dtype=tf.float32, name=n) for n in "wr")
         tf.raw_ops.ApplyGradientDescent(var=w, alpha=rate, delta=1.0, name="step")
-    module = read_graph_def(graph.as_graph_def(), ["step"])
+    module = GraphDefModel(graph.as_graph_def(), ["step"]).module
     effect = Effects(module).of(module.graph.results[0].node)
     assert [value.node.name for value in effect.writes] == ["w"] and len(effect.reads) == 2
 

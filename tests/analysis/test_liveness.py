@@ -2,7 +2,7 @@ import tensorflow as tf
 
 from tests.support import f32
 from tfx_passes.analysis.liveness import Liveness
-from tfx_passes.io.function import TracedFunction
+from tfx_passes.formats.function.traced import TracedFunction
 
 
 def analyse(fn):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.support import f32, normal
 from tfx_passes.analysis.shapes import Shapes, Symbol
-from tfx_passes.io.function import TracedFunction
+from tfx_passes.formats.function.traced import TracedFunction
 
 SIZES = [(3, 5), (1, 1), (1, 4), (6, 1), (0, 2), (130, 7)]
 

@@ -4,9 +4,9 @@ import tensorflow as tf
 
 import tfx_passes
 from tests.support import f32, normal, save, saved_ops
-from tfx_passes.analysis.op_facts import is_variable_op
 from tfx_passes.checking.consumers import StatefulModel, open_model, serving_meta_graph
 from tfx_passes.errors import RefusedError
+from tfx_passes.ops.state import is_variable_op
 
 v1 = tf.compat.v1
 ONE = {"x": np.float32(1)}

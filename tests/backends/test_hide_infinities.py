@@ -8,7 +8,7 @@ def test_no_infinite_constant_is_left():
     def masked(x):
         return tf.where(x > 0, x, [-np.inf, np.nan]), x / [0.0, 2.0], x + tf.math.log([0.0, 1.0])
 
-    outcome = testing.assert_fires("hide-infinities,prune", masked, ([1.0, -1.0],), ([-1.0, 1.0],))
+    outcome = testing.assert_fires("hide-infinities", masked, ([1.0, -1.0],), ([-1.0, 1.0],))
     assert "inf" not in outcome.after.replace("__inference", "")
     assert (outcome.ops["Bitcast"], outcome.ops["RandomUniform"]) == (3, 1)
 

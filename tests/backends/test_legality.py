@@ -7,8 +7,9 @@ import tfx_passes
 from tests.search import functions, hunt, trial
 from tests.search.workers import Journal
 from tests.support import f32, save
-from tfx_passes.inspection import describe_model
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.manager import PassManager
+from tfx_passes.pages.text import describe_model
+from tfx_passes.rewriting.options import Options
 
 
 @pytest.mark.parametrize("target", hunt.TARGETS)
@@ -43,7 +44,9 @@ def stuck(tmp_path):
 
 
 def test_inspect_lists_every_blocker_and_what_will_remain(stuck):
-    now, later = describe_model(stuck, PassManager(target="tflite")).split("Still blocking")
+    now, later = describe_model(stuck, PassManager(Options(target="tflite"))).split(
+        "Still blocking"
+    )
     assert "lower-ops helps\n    Erf 1" in now and "no pass helps\n    Igamma 1, Qr 1" in now
     assert "Qr node" in later and "Igamma node" in later and "Erf" not in later
 

@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 from tests.support import f32, normal, save
-from tfx_passes.checking.consumers import CONSUMERS, StatefulModel, cause_of, open_model
+from tfx_passes.checking.consumers import CONSUMERS, StatefulModel, open_model
+from tfx_passes.errors import cause_of
 
 
 @pytest.fixture(scope="module")

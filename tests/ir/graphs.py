@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfx_passes.io.function import TracedFunction
+from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.ir import Builder, Function, Module
 
 

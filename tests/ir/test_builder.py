@@ -1,7 +1,7 @@
 import pytest
 import tensorflow as tf
 
-from tests.io.models import assert_same
+from tests.formats.models import assert_same
 from tests.ir.graphs import finish, start
 from tfx_passes import FunctionPass, InvalidGraphError, testing
 from tfx_passes.ir import Builder, Function, format_type

@@ -4,7 +4,7 @@ import tensorflow as tf
 from tests.ir.graphs import find, start, traced
 from tests.support import f32, i32
 from tfx_passes import InvalidGraphError
-from tfx_passes.io.function import TracedFunction
+from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.ir import Builder, Loop, verify
 
 BREAKAGES = {}

@@ -8,12 +8,13 @@ from tests.controlflow.v1.support import v1_graph
 from tests.support import f32, save
 from tfx_passes import UsageError
 from tfx_passes.backends import BACKENDS
-from tfx_passes.io.graph_def import read_graph_def
+from tfx_passes.formats.graph_def.model import GraphDefModel
 from tfx_passes.ir import Builder, Function, Module
+from tfx_passes.manager import PassManager
 from tfx_passes.pages.model_page import model_page
 from tfx_passes.pages.outline import outline_of
 from tfx_passes.pages.report_page import report_page, stored_report_page
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.rewriting.options import Options
 
 HOSTILE = "</code></title><script>alert(1)</script><img src=x onerror='\"&amp;'>"
 STORED = {
@@ -95,7 +96,7 @@ def test_a_model_shows_signatures_blockers_and_nested_loops(model):
 
 
 def test_passes_are_shown_before_and_after(model):
-    page = Page(model_page(model, PassManager(target="frozen")))
+    page = Page(model_page(model, PassManager(Options(target="frozen"))))
     before, after = page.sections["blockers"].split("After")
     assert "frozen: nothing known" in after
     assert "frozen: nothing known" not in before
@@ -103,7 +104,7 @@ def test_passes_are_shown_before_and_after(model):
     assert "variables frozen: 1" in page.sections["passes"]
     assert (
         "AsString"
-        in Page(model_page(model, PassManager(target="xla"))).sections["still-in-the-way"]
+        in Page(model_page(model, PassManager(Options(target="xla")))).sections["still-in-the-way"]
     )
 
 
@@ -175,6 +176,6 @@ def test_tf1_loops_nest_by_their_frames():
 
     with v1_graph() as graph:
         total = count("a", lambda i: i + count("b", lambda j: j + 1)) + count("c", lambda i: i + 1)
-    outline = outline_of(read_graph_def(graph.as_graph_def(), [total.name]), [])
+    outline = outline_of(GraphDefModel(graph.as_graph_def(), [total.name]).module, [])
     rows = [(depth, name) for depth, _, name, _ in outline["regions"]]
     assert rows == [(0, "a/LoopCond"), (1, "a/b/LoopCond"), (0, "c/LoopCond")]

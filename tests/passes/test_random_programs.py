@@ -5,10 +5,10 @@ import random
 import pytest
 import tensorflow as tf
 
-from tests.io.models import assert_same
+from tests.formats.models import assert_same
 from tests.support import f32, normal
 from tfx_passes import rewrite
-from tfx_passes.passes.merge_functions import MergeFunctions
+from tfx_passes.passes.cleanup.merge_functions import MergeFunctions
 
 PASSES = [
     "inline", "cse", "fold-constants", "prune", "sink-constants", "infer-shapes", MergeFunctions(),

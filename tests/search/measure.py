@@ -14,7 +14,7 @@ import tensorflow as tf
 from tests.search import trial
 from tests.search.ops import dtypes_of, op_case
 from tfx_passes.backends import BACKENDS
-from tfx_passes.backends.forms import TYPE_ATTRS, form_of, read_table
+from tfx_passes.backends.legality.forms import TYPE_ATTRS, form_of, read_table
 from tfx_passes.backends.xla.padding import padded_forms
 
 _TRIES = 3

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tests.search import recipes
 from tests.search.case import FEEDS, Case
 from tests.search.draws import Draw
-from tfx_passes.backends.forms import IGNORED_ATTRS, TYPE_ATTRS, kind_of
+from tfx_passes.backends.legality.forms import IGNORED_ATTRS, TYPE_ATTRS, kind_of
 from tfx_passes.ir.op_defs import op_def
 
 DTYPES = (

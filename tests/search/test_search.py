@@ -9,7 +9,7 @@ import tensorflow as tf
 from tests.search import hunt, measure, trial
 from tests.search.ops import all_recipes, dtypes_of, op_case
 from tests.search.workers import Journal, run_jobs
-from tests.support import needs_newest
+from tests.support import needs_newest, slow
 from tfx_passes.backends import BACKENDS
 from tfx_passes.lowerings.table import all_lowerings
 
@@ -30,13 +30,13 @@ def test_every_legal_op_and_every_lowering_has_a_recipe():
     assert (shown | all_lowerings().keys()) - all_recipes().keys() == WITHOUT_RECIPE
 
 
-@pytest.mark.parametrize("target", hunt.TARGETS)
-def test_seeded_cases(target):
+@pytest.mark.parametrize("part", [0, *slow(range(1, 2))])
+def test_seeded_cases(part):
     """In a process of their own, since XLA crashes on some padded tensors."""
-    jobs = [(target, range(n * hunt.SEEDS_A_JOB, (n + 1) * hunt.SEEDS_A_JOB)) for n in range(2)]
-    results = [result for job in run_jobs(hunt.hunt, jobs, 1) for result in job]
-    assert not faults_in(results)
-    assert sum(verdict == trial.OK for *_, verdict, _ in results) > len(results) / 2
+    seeds = range(part * hunt.SEEDS_A_JOB, (part + 1) * hunt.SEEDS_A_JOB)
+    for results in list(run_jobs(hunt.hunt, [(target, seeds) for target in hunt.TARGETS], 1)):
+        assert not faults_in(results)
+        assert sum(verdict == trial.OK for *_, verdict, _ in results) > len(results) / 2
 
 
 def first_lowered(journal, op):
@@ -52,9 +52,9 @@ def first_lowered(journal, op):
     return "no case was lowered"
 
 
-@pytest.mark.parametrize("half", [0, 1])
-def test_each_lowering_has_the_values_and_gradients_of_its_op(half):
-    ops = sorted(all_lowerings().keys() - WITHOUT_RECIPE)[half::2]
+@pytest.mark.parametrize("part", [0, *slow(range(1, 6))])
+def test_each_lowering_has_the_values_and_gradients_of_its_op(part):
+    ops = sorted(all_lowerings().keys() - WITHOUT_RECIPE)[part::6]
     verdicts = run_jobs(first_lowered, [(op,) for op in ops], 1)
     assert dict(zip(ops, verdicts, strict=True)) == dict.fromkeys(ops, trial.OK)
 

@@ -10,9 +10,11 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tests.search.case import FEEDS
 from tfx_passes import RefusedError
-from tfx_passes.checking.consumers import DEFAULT_SIGNATURE, cause_of
-from tfx_passes.io.saved_model import read_saved_model, write_saved_model
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.checking.consumers import DEFAULT_SIGNATURE
+from tfx_passes.errors import cause_of
+from tfx_passes.formats.saved_model.model import read_saved_model, write_saved_model
+from tfx_passes.manager import PassManager
+from tfx_passes.rewriting.options import Options
 
 # A verdict is one of these words, and after a colon its cause.
 OK, REFUSED, WRONG, FAILS = "ok", "refused", "wrong", "fails"
@@ -70,7 +72,7 @@ def try_together(backend, cases, transforms=True, watch=None):
         try:
             if transforms:
                 model, path = read_saved_model(path), Path(scratch, "result")
-                PassManager(target=backend.name).aimed_at(backend).run(model.module)
+                PassManager(Options(target=backend.name)).aimed_at(backend).run(model.module)
                 if watch and (verdicts := watch(model.module)):
                     return verdicts
                 path.mkdir()

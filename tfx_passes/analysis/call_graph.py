@@ -27,7 +27,7 @@ class CallGraph:
         sites = self.sites[function]
         if len(sites) != 1 or function.sealed or function in self.module.exported:
             return None
-        if self.module.has_objects and sites[0].function is self.module.graph:
+        if self.module.is_wiring(sites[0].function):
             return None
         return region_of(sites[0])
 

@@ -13,6 +13,8 @@ import tensorflow as tf
 
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.ir import Branch, Loop, Node, Region, Value, region_of
+from tfx_passes.ops import traits
+from tfx_passes.ops.state import COPIES_NO_DATA
 
 DISPATCH = 0.6
 # A node that only hands a tensor on: Const, Identity, Switch, Merge.
@@ -28,13 +30,6 @@ _WEIGHT = 0.0001
 _USUAL_DIM = 4
 _USUAL_ELEMENTS = 1024
 _USUAL_TRIPS = 100
-
-_HANDS_OVER = frozenset({"Const", "Identity", "IdentityN", "NoOp", "StopGradient"})
-_COPIES_NOTHING = frozenset({
-    "ExpandDims", "ReadVariableOp", "Reshape", "Squeeze", "TensorListGetItem", "TensorListPopBack",
-})  # fmt: skip
-_PRODUCTS = frozenset({"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"})
-_CONVOLUTIONS = frozenset({"Conv2D", "Conv3D"})
 
 
 class Costs:
@@ -70,20 +65,22 @@ class Costs:
 
     def overhead(self, node: Node) -> float:
         """The part of an op's cost that does not grow with the number of rows it is given."""
-        if node.op in _HANDS_OVER:
+        if node.op in traits.PLUMBING:
             return HANDOVER
-        if node.op in _PRODUCTS or node.op in _CONVOLUTIONS:
+        if node.op in traits.MATRIX_PRODUCTS or node.op in traits.DENSE_CONVOLUTIONS:
             return 2 * DISPATCH + _WEIGHT * self.elements(node.inputs[1])
         return DISPATCH + HANDOVER * max(len(node.outputs) - 1, 0)
 
     def _work(self, node: Node) -> float:
-        if node.op in _HANDS_OVER or node.op in _COPIES_NOTHING or not node.outputs:
+        if node.op in traits.PLUMBING or node.op in COPIES_NO_DATA or not node.outputs:
             return 0.0
         written = sum(map(self.elements, node.outputs))
-        if node.op in _PRODUCTS or node.op in _CONVOLUTIONS:
+        if node.op in traits.MATRIX_PRODUCTS or node.op in traits.DENSE_CONVOLUTIONS:
             columns = (self._dims(node.output) or [1])[-1]
             weights = self._dims(node.inputs[1]) or [_USUAL_ELEMENTS]
-            depth = math.prod(weights[-2:] if node.op in _PRODUCTS else weights) / max(columns, 1)
+            depth = math.prod(weights[-2:] if node.op in traits.MATRIX_PRODUCTS else weights) / max(
+                columns, 1
+            )
             return written * (ELEMENT + _MULTIPLY_ADD * depth)
         is_lookup = "Gather" in node.op or "Slice" in node.op or node.op.startswith("Shape")
         return ELEMENT * max(written, *map(self.elements, [] if is_lookup else node.inputs), 0)

@@ -8,9 +8,20 @@ from dataclasses import dataclass
 import tensorflow as tf
 from tensorflow.core.framework.types_pb2 import DataType
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, region_of
+from tfx_passes.ir.module import direct_callees
 from tfx_passes.ir.op_defs import dtype_of, op_def
+from tfx_passes.ops import traits
+from tfx_passes.ops.state import (
+    IN_PLACE,
+    RESOURCE_READS,
+    SELF_CONTAINED,
+    SHARES_MEMORY,
+    TOKEN_MARK,
+    UNDECLARED_DRAWS,
+    UNDECLARED_EFFECTS,
+    writes_variables,
+)
 
 _NONE: frozenset[Value] = frozenset()
 _MOST_VIEWS = 16  # Of one tensor, that are followed to an op that overwrites it.
@@ -39,7 +50,7 @@ class Effect:
 
     @property
     def is_pure(self) -> bool:
-        return self == PURE
+        return self is PURE or self == PURE
 
     @property
     def must_run(self) -> bool:
@@ -72,7 +83,7 @@ def is_handle(value: Value) -> bool:
 
 def is_token(node: Node) -> bool:
     """Whether ``node`` is a link in a chain that ``chain-effects`` made."""
-    return node.op == "Snapshot" and op_facts.TOKEN_MARK in node.attrs
+    return node.op == "Snapshot" and TOKEN_MARK in node.attrs
 
 
 def resource_root(handle: Value) -> Value:
@@ -81,7 +92,7 @@ def resource_root(handle: Value) -> Value:
         node = handle.node
         if node.op in ("Identity", "IdentityN", "RefIdentity"):
             handle = node.inputs[handle.index]
-        elif handle.is_ref and op_facts.writes_variables(node.op):
+        elif handle.is_ref and writes_variables(node.op):
             handle = node.inputs[0]
         elif (region := region_of(node)) and (operand := forwarded_handle(region, handle.index)):
             handle = operand
@@ -108,7 +119,15 @@ def _is_ordinary(op: str) -> bool:
     definition = op_def(op)
     if definition is None or definition.is_stateful or definition.takes_functions:
         return False
-    return op != "Snapshot" and op not in op_facts.UNDECLARED_EFFECTS | op_facts.UNDECLARED_DRAWS
+    return op != "Snapshot" and op not in UNDECLARED_EFFECTS | UNDECLARED_DRAWS
+
+
+def is_inert(node: Node) -> bool:
+    """A quick test that most nodes pass: it neither has to run, nor does it matter when."""
+    for value in node.inputs:
+        if id(value.dtype) in _HANDLE_DTYPES:
+            return False
+    return _is_ordinary(node.op)
 
 
 def _is_overwritten(node: Node) -> bool:
@@ -116,13 +135,9 @@ def _is_overwritten(node: Node) -> bool:
     values = list(node.outputs)
     for value in values:  # Grows.
         for user in value.users:
-            if user.op in op_facts.IN_PLACE:
+            if user.op in IN_PLACE:
                 return True
-            if (
-                user.op in op_facts.SHARES_MEMORY
-                and user.inputs[0] is value
-                and len(values) < _MOST_VIEWS
-            ):
+            if user.op in SHARES_MEMORY and user.inputs[0] is value and len(values) < _MOST_VIEWS:
                 values += user.outputs
     return False
 
@@ -133,13 +148,15 @@ class Effects:
     def __init__(self, module: Module | None = None) -> None:
         """A function is summed up once: now if it is in ``module``, else when first needed."""
         self._functions: dict[Function, Effect] = {}
-        # Callees first, so nothing recurses deeply. The top-level graph is nobody's callee.
-        for function in module.functions() if module else ():
-            if module and function is not module.graph:
+        # Callees first, so nothing recurses deeply. What nothing calls needs no summary.
+        functions = module.functions() if module else []
+        called = {callee for function in functions for callee in direct_callees(function)}
+        for function in functions:
+            if function in called:
                 self.of_function(function)
 
     def of(self, node: Node) -> Effect:
-        if _is_ordinary(node.op) and not any(map(is_handle, node.inputs)):
+        if is_inert(node):
             return Effect(varies=True) if _is_overwritten(node) else PURE
         if region := region_of(node):
             return self._of_region(region)
@@ -147,7 +164,7 @@ class Effects:
         if definition is None:
             return PURE
         handles = frozenset(resource_root(value) for value in node.inputs if is_handle(value))
-        if op in op_facts.UNDECLARED_EFFECTS or node.callees():
+        if op in UNDECLARED_EFFECTS or node.callees():
             inner = [self.of_function(callee) for callee in node.callees()]
             if inner and not handles and not definition.is_stateful and set(inner) == {PURE}:
                 return PURE
@@ -155,22 +172,22 @@ class Effects:
         if not handles:
             if is_token(node):
                 return Effect(opaque=True)
-            if op in op_facts.UNDECLARED_DRAWS:
+            if op in UNDECLARED_DRAWS:
                 return Effect(varies=True)
             if not definition.is_stateful:
                 return PURE
-            return Effect(varies=True, opaque=op not in op_facts.SELF_CONTAINED)
-        if op_facts.writes_variables(op):
+            return Effect(varies=True, opaque=op not in SELF_CONTAINED)
+        if writes_variables(op):
             # A TF1 reference in the place of a plain tensor is only read.
             ports = zip(definition.inputs, node.inputs, strict=False)
             targets = [v for port, v in ports if port.is_ref or v.dtype is tf.resource]
             return Effect(reads=handles, writes=frozenset(map(resource_root, targets)))
-        if op in op_facts.RESOURCE_READS:
+        if op in RESOURCE_READS:
             return Effect(reads=handles)
         if not definition.is_stateful and not any(port.is_ref for port in definition.inputs):
             if all(handle.is_ref for handle in handles):  # Any op can read a TF1 variable.
                 return Effect(reads=handles)
-            if op in ("Identity", "IdentityN"):
+            if op in traits.IDENTITIES:
                 return PURE
         return Effect(escapes=handles, opaque=True)
 

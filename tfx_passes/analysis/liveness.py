@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import CHECKS, has_v1_control_flow
+from tfx_passes.analysis.effects import Effects, is_inert
 from tfx_passes.ir import Branch, Function, Loop, Module, Node, Region, Value, region_of
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops.traits import CHECKS
 
 
 @dataclass(eq=False)
@@ -36,12 +37,14 @@ class Liveness:
         module: Module,
         optional: Collection[Node] = (),
         implies: Mapping[Node, Collection[Node | Value]] | None = None,
+        effects: Effects | None = None,
+        calls: CallGraph | None = None,
     ) -> None:
         self._live: set[Node | Value] = set()
         self._pending: list[Node | Value] = []
         self._implies = implies or {}
-        effects, functions = Effects(module), module.functions()
-        self._callers = _find_callers(module, functions)
+        effects, functions = effects or Effects(module), module.functions()
+        self._callers = _find_callers(calls or CallGraph(module), functions)
         self._slots = {p: slot for f in functions for slot, p in enumerate(f.params)}
         for function in functions:
             untouchable = has_v1_control_flow(function)
@@ -53,8 +56,10 @@ class Liveness:
                     self._mark(node, *node.outputs)
                 elif node.op in CHECKS and node.control_users:
                     self._mark(node)
-                elif not self.private_region(node) and effects.of(node).must_run:
-                    self._mark(*([] if node in optional else [node]))
+                elif is_inert(node) or node in optional or self.private_region(node):
+                    continue
+                elif effects.of(node).must_run:
+                    self._mark(node)
         while self._pending:
             item = self._pending.pop()
             if isinstance(item, Value):
@@ -89,7 +94,8 @@ class Liveness:
         around = self._callers.get(node.function)
         if around and len(around.regions) == 1:
             self._mark(around.regions[0].node)
-        callers, region = self._callers_of(node), region_of(node)
+        region = region_of(node)
+        callers = self._callers.get(region.functions[0]) if region else None
         if callers is None or region is None:
             self._mark(*node.inputs)
             return
@@ -127,8 +133,8 @@ class Liveness:
                 self._mark_operand(callers, slot)
 
 
-def _find_callers(module: Module, functions: list[Function]) -> dict[Function, Callers]:
-    calls, found = CallGraph(module), {}
+def _find_callers(calls: CallGraph, functions: list[Function]) -> dict[Function, Callers]:
+    module, found = calls.module, {}
     fixed = {function for function in functions if has_v1_control_flow(function)}
     fixed.update([module.graph] if module.has_objects else [])
     for function in functions:

@@ -7,14 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tfx_passes.ir import Value
+from tfx_passes.ops import traits
 
 _MOST_STEPS = 7
-_LARGEST_SIZE = 2**31 - 1
-# Each entry of their result is one of their first operand.
-_MOVES = frozenset({
-    "BroadcastTo", "EnsureShape", "ExpandDims", "GatherNd", "GatherV2", "Max", "Min", "Reshape",
-    "ReverseV2", "Slice", "Squeeze", "StopGradient", "StridedSlice", "Tile", "Transpose", "Unpack",
-})  # fmt: skip
 
 
 class Range(NamedTuple):
@@ -23,21 +18,6 @@ class Range(NamedTuple):
 
     def is_within(self, low: float, high: float) -> bool:
         return low <= self.low and self.high <= high
-
-
-_FIXED = {
-    **dict.fromkeys(
-        ("ArgMax", "ArgMin", "Rank", "Shape", "Size", "Where"), Range(0, _LARGEST_SIZE)
-    ),
-    **dict.fromkeys(
-        ("Exp", "Relu", "Softplus", "Sqrt", "Square", "SquaredDifference"), Range(0, math.inf)
-    ),
-    **dict.fromkeys(("Cos", "Sin", "Tanh"), Range(-1, 1)),
-    **dict.fromkeys(("Sigmoid", "Softmax"), Range(0, 1)),
-    "Relu6": Range(0, 6),
-    "OnesLike": Range(1, 1),
-    "ZerosLike": Range(0, 0),
-}
 
 
 def _spanning(*ranges: Range) -> Range:
@@ -50,7 +30,7 @@ def _product(a: Range, b: Range) -> Range:
 
 
 _COMBINED: dict[str, Callable[..., Range]] = {
-    **dict.fromkeys(("Add", "AddV2"), lambda a, b: Range(a.low + b.low, a.high + b.high)),
+    **dict.fromkeys(traits.ADDS, lambda a, b: Range(a.low + b.low, a.high + b.high)),
     "Sub": lambda a, b: Range(a.low - b.high, a.high - b.low),
     "Mul": _product,
     "Neg": lambda a: Range(-a.high, -a.low),
@@ -93,9 +73,9 @@ def _derived(value: Value, steps: int) -> Range | None:
             return None
         numbers = constant.numpy().ravel().tolist() or [0]
         return Range(min(numbers), max(numbers))
-    if node.op in _FIXED:
-        return _FIXED[node.op]
-    if node.op in _MOVES or node.op == "Cast":
+    if node.op in traits.RESULT_RANGES:
+        return Range(*traits.RESULT_RANGES[node.op])
+    if node.op in traits.PICKS_FROM_FIRST or node.op == "Cast":
         return range_of(node.inputs[0], steps - 1)
     if node.op in _COMBINED and len(node.inputs) <= 8:
         return _COMBINED[node.op](*(range_of(operand, steps - 1) for operand in node.inputs))

@@ -13,29 +13,19 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.shapes import Fact, Shapes
 from tfx_passes.analysis.shapes.facts import Entries, static
-from tfx_passes.analysis.subscripts import subscripts
 from tfx_passes.ir import Function, Node, Value
 from tfx_passes.ir.kernels import Operand, infer_shapes, public_attrs
+from tfx_passes.ops import traits
+from tfx_passes.ops.operands import channel_axis
+from tfx_passes.ops.slices import subscripts
+from tfx_passes.ops.slopes import BLOCKS_GRADIENTS, KEEPS_ZERO_GRADIENTS
 
 # Kernels broadcast and slice up to this rank.
 MAX_RANK = 5
 
-_TAKES_ANY_SHAPE = op_facts.UNARY_ELEMENTWISE | {"Const", "NoOp", "Rank", "Shape", "Size"}
-_DIVISIONS = frozenset({
-    "Div", "FloorDiv", "FloorMod", "Mod", "RealDiv", "TruncateDiv", "TruncateMod",
-})  # fmt: skip
-# Their gradients only move, add up or mask what they are given.
-_KEEPS_ZERO_GRADIENTS = frozenset({
-    "Add", "AddN", "AddV2", "BiasAdd", "Cast", "ConcatV2", "ExpandDims", "Fill", "Identity",
-    "Maximum", "Minimum", "Neg", "Pack", "ReadVariableOp", "Relu", "Relu6", "Reshape", "SelectV2",
-    "Split", "SplitV", "Squeeze", "StridedSlice", "Sub", "Sum", "Tile", "Transpose", "Unpack",
-})  # fmt: skip
-_BLOCKS_GRADIENTS = frozenset({
-    "Ceil", "Floor", "FloorDiv", "OnesLike", "Rint", "Round", "StopGradient", "ZerosLike",
-})  # fmt: skip
+_TAKES_ANY_SHAPE = traits.UNARY_ELEMENTWISE | traits.SHAPE_QUERIES | {"Const", "NoOp"}
 
 
 def may_fail(node: Node, shapes: Shapes) -> bool:
@@ -47,7 +37,7 @@ def checks_values(node: Node) -> bool:
     """Whether an op that ``shapes_fit`` knows can still fail, for the values of its operands."""
     if node.op in ("GatherV2", "ResourceGather"):
         return True
-    if node.op not in (*_DIVISIONS, "Pow") or not node.output.dtype.is_integer:
+    if node.op not in (*traits.DIVISIONS, "Pow") or not node.output.dtype.is_integer:
         return False
     right = node.inputs[1].constant()
     return right is None or not (right.numpy() > 0).all()
@@ -102,7 +92,7 @@ def keeps_zero_gradients(node: Node) -> bool:
         factors = node.inputs if node.op == "Mul" else node.inputs[1:]
         constants = [tensor.numpy() for value in factors if (tensor := value.constant())]
         return any(np.isfinite(array).all() and array.all() for array in constants)
-    return node.op in _KEEPS_ZERO_GRADIENTS or node.op in _BLOCKS_GRADIENTS
+    return node.op in KEEPS_ZERO_GRADIENTS or node.op in BLOCKS_GRADIENTS
 
 
 def is_differentiable(value: Value) -> bool:
@@ -118,7 +108,7 @@ def differentiated_values(function: Function) -> set[Value]:
         value = pending.pop()
         if value not in reached and is_differentiable(value):
             reached.add(value)
-            pending += [] if value.node.op in _BLOCKS_GRADIENTS else value.node.inputs
+            pending += [] if value.node.op in BLOCKS_GRADIENTS else value.node.inputs
     return reached
 
 
@@ -171,12 +161,12 @@ def _is_static(dims: Entries, axes: Iterable[int] | None, least: int = 0) -> boo
     return axes is not None and all(isinstance(size, int) and size >= least for size in sizes)
 
 
-@_check(*op_facts.BROADCASTING - {"Betainc"})
+@_check(*traits.BROADCASTING - {"Betainc"})
 def _elementwise(node: Node, shapes: Shapes) -> bool:
     return _broadcast(_dims(node, shapes))
 
 
-@_check(*op_facts.SAME_SHAPE_ELEMENTWISE, "Pack")
+@_check(*traits.SAME_SHAPE_ELEMENTWISE, "Pack")
 def _alike(node: Node, shapes: Shapes) -> bool:
     return len(node.inputs) == 1 or same_dims(shapes[value] for value in node.inputs)
 
@@ -190,8 +180,7 @@ def _bias(node: Node, shapes: Shapes) -> bool:
 @_check("MatMul", "BatchMatMulV2")
 def _product(node: Node, shapes: Shapes) -> bool:
     a, b = _dims(node, shapes)
-    flips = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-    flip_a, flip_b = (node.attrs[name] for name in flips)
+    flip_a, flip_b = (node.attrs[name] for name in traits.MATRIX_PRODUCTS[node.op])
     return (
         min(len(a), len(b)) >= 2
         and _agree(a[-1 - flip_a], b[-2 + flip_b])
@@ -199,20 +188,28 @@ def _product(node: Node, shapes: Shapes) -> bool:
     )
 
 
-@_check("Conv2D")
-def _convolution(node: Node, shapes: Shapes) -> bool:
-    images, kernel = _dims(node, shapes)
-    is_plain = len(images) == 4 and node.attrs["data_format"] == b"NHWC"
-    return is_plain and _is_static(images, (1, 2, 3), 1) and _is_static(kernel, range(4), 1)
+@_check(*traits.ON_EACH_IMAGE)
+def _images(node: Node, shapes: Shapes) -> bool:
+    images, *others = _dims(node, shapes)
+    if channel_axis(node.attrs.get("data_format", b"NHWC")) != -1 or len(images) < 4:
+        return False
+    sized = [images[1:], (shapes[node.output].dims or (None, None))[1:], *others]
+    return all(_is_static(dims, range(len(dims)), 1) for dims in sized)
 
 
-@_check(*op_facts.REDUCTIONS)
+@_check("Pad", "PadV2")
+def _pad(node: Node, shapes: Shapes) -> bool:
+    amounts = node.inputs[1].constant()
+    return bool(amounts and amounts.size and amounts.numpy().min() >= 0)
+
+
+@_check(*traits.REDUCTIONS)
 def _reduction(node: Node, shapes: Shapes) -> bool:
     rank, axes = len(_dims(node, shapes)[0]), integers(shapes[node.inputs[1]])
     return axes is not None and len({axis % max(rank, 1) for axis in axes}) == len(axes)
 
 
-@_check("ExpandDims", "Transpose", "Tile", "ReverseV2", "Cumsum")
+@_check("ExpandDims", "Transpose", "Tile", "ReverseV2", *traits.SCANS)
 def _with_constant(node: Node, shapes: Shapes) -> bool:
     rank, numbers = len(_dims(node, shapes)[0]), integers(shapes[node.inputs[1]])
     if numbers is None or rank > MAX_RANK:
@@ -221,7 +218,7 @@ def _with_constant(node: Node, shapes: Shapes) -> bool:
         return all(number >= 0 for number in numbers)
     if node.op == "Transpose":
         return sorted(numbers) == list(range(rank))
-    return node.op != "Cumsum" or -rank <= numbers[0] < rank
+    return node.op not in traits.SCANS or -rank <= numbers[0] < rank
 
 
 @_check("ArgMax", "ArgMin")

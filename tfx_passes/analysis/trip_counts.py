@@ -9,14 +9,8 @@ from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.quantities import Quantity, combine
 from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
 from tfx_passes.ir import Loop, Value, region_of
+from tfx_passes.ops.operands import COMPARISONS
 
-# For each comparison: the operand that is the smaller one, and whether equal still passes.
-COMPARISONS = {
-    "Less": (0, False),
-    "LessEqual": (0, True),
-    "Greater": (1, False),
-    "GreaterEqual": (1, True),
-}
 # People pass such a `maximum_iterations` to mean "no limit".
 _EFFECTIVELY_UNBOUNDED = 2**24
 

@@ -7,15 +7,16 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects, forwarded_handle, is_handle, resource_root
 from tfx_passes.ir import Module, Node, Region, Value, Variable, region_of
+from tfx_passes.ops import traits
+from tfx_passes.ops.state import TABLE_DECLARATIONS, VARIABLE_DECLARATIONS
 
 # The shared name that asks TensorFlow for a new resource every time.
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 # Each of these gives a resource of its own, unless two share a name.
-_NAMED_SOURCES = op_facts.VARIABLE_DECLARATIONS | op_facts.TABLE_DECLARATIONS | op_facts.FEEDS
+_NAMED_SOURCES = VARIABLE_DECLARATIONS | TABLE_DECLARATIONS | traits.FEEDS
 
 
 @dataclass
@@ -44,12 +45,12 @@ def handle_uses(
     """Follow handles from the given nodes of their own function into every callee."""
     follower = _Follower(top_level, effects)
     found = {root: follower.follow(root) for root in roots}
-    declarations = [root for root in roots if root.node.op in op_facts.VARIABLE_DECLARATIONS]
+    declarations = [root for root in roots if root.node.op in VARIABLE_DECLARATIONS]
     declared = Counter(
         _shared_name(node)
         for function in (module.functions() if declarations else ())
         for node in function.nodes
-        if node.op in op_facts.VARIABLE_DECLARATIONS
+        if node.op in VARIABLE_DECLARATIONS
     )
     for root in declarations:
         if declared[_shared_name(root.node)] > 1:

@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from tfx_passes.analysis import op_facts
-from tfx_passes.backends.legality import Legality
-from tfx_passes.backends.remedies import remedy_for
+from tfx_passes.backends.legality.remedies import remedy_for
+from tfx_passes.backends.legality.table import Legality
 from tfx_passes.backends.runtime import Runtime
-from tfx_passes.base import Needs
 from tfx_passes.ir import Function, Module, Node, ancestors
 from tfx_passes.ir.module import callees_first
 from tfx_passes.ir.op_defs import op_def
-from tfx_passes.report import Declined, Report
+from tfx_passes.ops import traits
+from tfx_passes.rewriting.context import Needs
+from tfx_passes.rewriting.report import Declined, Report
 
 _LOWER_OPS = "lower-ops"
 
@@ -130,7 +130,7 @@ def _left_to_converter(function: Function) -> set[Node]:
     found: set[Node] = set()
     for node in nodes:
         definition = op_def(node.op)
-        is_pure = definition and not definition.is_stateful and node.op not in op_facts.FEEDS
+        is_pure = definition and not definition.is_stateful and node.op not in traits.FEEDS
         if is_pure and found.issuperset(value.node for value in node.inputs):
             found.add(node)
     checks = {node for node in nodes if node.op == "Assert"}

@@ -1,27 +1,29 @@
 """The obstacles and the stretches of pipeline that several targets share."""
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.backends.backend import Obstacle
+from tfx_passes.ir.regions import CASE_OPS
+from tfx_passes.ops.lists import OPTIONAL_OPS, is_list_op
+from tfx_passes.ops.tf1 import V1_CONTROL_FLOW, is_v1_array_op
 
 TENSOR_LISTS = Obstacle(
     "tensor lists and optionals do not convert",
     "lower-tensor-lists",
-    lambda node: op_facts.is_list_op(node.op) or node.op in op_facts.OPTIONAL_OPS,
+    lambda node: is_list_op(node.op) or node.op in OPTIONAL_OPS,
 )
 TF1_CONTROL_FLOW = Obstacle(
     "TF1 control flow does not convert",
     "functionalize-control-flow",
-    lambda node: node.op in op_facts.V1_CONTROL_FLOW,
+    lambda node: node.op in V1_CONTROL_FLOW,
 )
 TF1_TENSOR_ARRAYS = Obstacle(
     "TF1 tensor arrays and stacks do not convert",
     "convert-tensor-arrays",
-    lambda node: op_facts.is_v1_array_op(node.op),
+    lambda node: is_v1_array_op(node.op),
 )
 CASES = Obstacle(
     "many-way branches do not convert",
     "case-to-if",
-    lambda node: node.op in ("Case", "StatelessCase"),
+    lambda node: node.op in CASE_OPS,
 )
 
 STRUCTURE = (

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfx_passes.io.protos import read_serving_graph
+from tfx_passes.formats.disk.protos import read_serving_graph
 
 Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,29 +11,13 @@ import numpy as np
 
 from tfx_passes.backends import BACKENDS
 from tfx_passes.backends.runtime import Arrays, Run
-from tfx_passes.errors import UsageError, first_line, suggestion
-from tfx_passes.io.locating import for_tensorflow
-from tfx_passes.io.protos import read_serving_graph
-from tfx_passes.io.saved_model import INITIAL_STATE_FILE
+from tfx_passes.errors import UsageError, suggestion
+from tfx_passes.formats.disk.locating import for_tensorflow
+from tfx_passes.formats.disk.protos import read_serving_graph
+from tfx_passes.formats.saved_model.model import INITIAL_STATE_FILE
 
 DEFAULT_SIGNATURE = "serving_default"
 CONSUMERS = {backend.runtime.name: backend.runtime for backend in BACKENDS.values()}
-# Where the converters and XLA state the cause, amid pages of context.
-_CAUSES = (
-    r"((?:TF Select|Custom) ops: .+)",
-    r"error: (?:loc\(.*?\): )?(.+)",
-    r"(No registered '\w+' OpKernel for \w+)",
-)
-
-
-def cause_of(error: BaseException) -> str:
-    """One line out of a consumer's error."""
-    if match := re.search(r"Op type not registered '(\w+)'", str(error)):
-        return f"the op {match[1]} is not registered; give its library with --load-library"
-    matches = (re.search(pattern, str(error)) for pattern in _CAUSES)
-    if match := next(filter(None, matches), None):
-        return " ".join(match[1].split())[:300]
-    return re.sub(r"\s*\{\{function_node \S+\}\}", "", first_line(error)).strip()
 
 
 def serving_meta_graph(path: Path) -> Any:

@@ -11,12 +11,12 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfx_passes.checking import draws
-from tfx_passes.checking.consumers import Arrays, StatefulModel, cause_of
+from tfx_passes.checking.consumers import Arrays, StatefulModel
 from tfx_passes.checking.difference import difference, has_values
 from tfx_passes.checking.draws import Specs
 from tfx_passes.checking.given import Given, feeds_for
 from tfx_passes.checking.interface import random_ops
-from tfx_passes.errors import CheckError, UsageError
+from tfx_passes.errors import CheckError, UsageError, cause_of
 
 progress = logging.getLogger("tfx_passes")
 OutputKey = tuple[str, str]  # A signature and one of its outputs.

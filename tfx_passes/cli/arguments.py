@@ -120,17 +120,8 @@ COMMANDS = {
         "--target nor --passes, the target is tf. IN may also be a folder of numbered versions, a "
         ".keras or .h5 file, or a frozen GraphDef.",
         (
-            *(
-                "target",
-                "passes",
-                "skip",
-                "allow-ops",
-                "capacity",
-                "check",
-                "tune",
-                "inputs",
-                "tolerance",
-            ),
+            *("target", "passes", "skip", "allow-ops", "capacity"),
+            *("check", "tune", "inputs", "tolerance"),
             *("graph-def", "report", "html", "verify", "dump-dir", "dump-passes"),
             *("outputs", "load-library", "quiet", "debug"),
         ),
@@ -141,15 +132,8 @@ COMMANDS = {
         "With --target, also show what blocks the target, which pass helps, and what would remain "
         "after the passes. With --html, IN may also be the JSON file of 'transform --report'.",
         (
-            "target",
-            "passes",
-            "skip",
-            "allow-ops",
-            "capacity",
-            "html",
-            "outputs",
-            "load-library",
-            "debug",
+            *("target", "passes", "skip", "allow-ops", "capacity"),
+            *("html", "outputs", "load-library", "debug"),
         ),
     ),
     "compare": Command(
@@ -165,15 +149,8 @@ COMMANDS = {
         "Each signature is checked for its float inputs and trainable variables. A failure names "
         "the element and the op, and the exit status is 1.",
         (
-            "inputs",
-            "signature",
-            "order",
-            "mode",
-            "seed",
-            "install",
-            "load-library",
-            "quiet",
-            "debug",
+            *("inputs", "signature", "order", "mode", "seed", "install"),
+            *("load-library", "quiet", "debug"),
         ),
     ),
     "passes": Command(

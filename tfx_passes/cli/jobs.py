@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,19 @@ import tensorflow as tf
 
 from tfx_passes.api import transform_into
 from tfx_passes.checking.comparison import compare_models
+from tfx_passes.checking.gradients import check_saved_model
 from tfx_passes.checking.layers import compare_layers
 from tfx_passes.checking.reference import Call
 from tfx_passes.checking.timing import latencies
 from tfx_passes.cli import manual
 from tfx_passes.errors import CheckError, UsageError, first_line
-from tfx_passes.inspection import columns, describe_model
-from tfx_passes.io.sources import as_saved_model, is_graph_def
-from tfx_passes.outputs import Staged
+from tfx_passes.formats.disk.outputs import Staged
+from tfx_passes.formats.sources import as_saved_model, takes_outputs
+from tfx_passes.manager import PassManager
 from tfx_passes.pages.model_page import model_page
-from tfx_passes.pass_manager import PassManager
-from tfx_passes.report import Report
+from tfx_passes.pages.text import describe_model
+from tfx_passes.rewriting.options import Options
+from tfx_passes.rewriting.report import Report, columns
 
 
 def load_library(path: str) -> None:
@@ -31,55 +33,14 @@ def load_library(path: str) -> None:
         raise UsageError(f"cannot load the library {path!r}: {first_line(error)}") from None
 
 
-def transform(
-    source: Path,
-    staged: Staged,
-    *,
-    passes: list[str] | None,
-    target: str | None,
-    skip: list[str] | None,
-    allow_ops: list[str] | None,
-    capacity: int | None,
-    outputs: list[str] | None,
-    check: bool,
-    tune: bool,
-    inputs: list[str] | None,
-    tolerance: float | None,
-    verify: bool,
-    dump_dir: str | None,
-    dump_passes: list[str] | None,
-) -> Report:
-    manager = PassManager(
-        passes,
-        target,
-        capacity,
-        verify_each=verify,
-        dump_dir=dump_dir or None,
-        dump_passes=dump_passes or (),
-        skip=skip or (),
-        allow_ops=allow_ops or (),
-    )
-    return transform_into(source, staged, manager, outputs or (), check, tune, inputs, tolerance)
+def transform(source: Path, staged: Staged, options: Options) -> Report:
+    return transform_into(source, staged, options)
 
 
-def inspect(
-    source: Path,
-    *,
-    as_page: bool,
-    outputs: list[str] | None,
-    passes: list[str] | None,
-    target: str | None,
-    skip: list[str] | None,
-    allow_ops: list[str] | None,
-    capacity: int | None,
-) -> str:
-    is_asked = any(option is not None for option in (passes, target, skip, capacity))
-    manager = (
-        PassManager(passes, target, capacity, skip=skip or (), allow_ops=allow_ops or ())
-        if is_asked
-        else None
-    )
-    with as_saved_model(source, outputs or ()) as (folder, notes):
+def inspect(source: Path, as_page: bool, options: Options) -> str:
+    is_asked = dataclasses.replace(options, outputs=()) != Options()
+    manager = PassManager(options) if is_asked else None
+    with as_saved_model(source, options.outputs) as (folder, notes):
         if as_page:
             return model_page(folder, manager)
         return "".join(f"Note: {note}\n\n" for note in notes) + describe_model(folder, manager)
@@ -89,7 +50,7 @@ def compare(
     first: Path, second: Path, *, outputs: list[str] | None, **options: Any
 ) -> tuple[str, str | None]:
     """The table of outputs, and why the models do not count as equal."""
-    theirs = outputs if outputs and is_graph_def(second) else ()
+    theirs = outputs if outputs and takes_outputs(second) else ()
     with as_saved_model(first, outputs or ()) as (a, _), as_saved_model(second, theirs) as (b, _):
         return _compare(a, b, **options)
 
@@ -132,10 +93,9 @@ def _timings(first: Path, second: Path, calls: list[Call]) -> str:
 
 def check_gradients(source: Path, **options: Any) -> tuple[str, str | None]:
     """What was found, and the first failure."""
-    checker = importlib.import_module("gradients.checking.saved_models")  # It imports us.
     with as_saved_model(source) as (folder, _):
-        text, failure = checker.check_saved_model(folder, **options)
-    return text, failure and first_line(failure)
+        text, failure = check_saved_model(folder, **options)
+    return text, first_line(failure) if failure else None
 
 
 def passes(name: str | None) -> str:

@@ -16,9 +16,10 @@ from tfx_passes.cli import arguments
 from tfx_passes.cli.console import Progress, complain, show
 from tfx_passes.cli.worker import as_error, call_in_worker
 from tfx_passes.errors import CheckError, UsageError
-from tfx_passes.io.locating import locate
-from tfx_passes.outputs import staged_outputs, write_page
+from tfx_passes.formats.disk.locating import locate
+from tfx_passes.formats.disk.outputs import staged_outputs, write_page
 from tfx_passes.pages.report_page import report_page, stored_report_page
+from tfx_passes.rewriting.options import Options
 
 Job = Callable[..., Any]  # Takes the name of a function in `jobs`, and its keyword arguments.
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -78,11 +79,11 @@ def _dispatch(words: list[str], call: Callable[..., Any]) -> None:
         show(arguments.command_help(name))
     else:
         operands, options = arguments.parse(name, rest)
-        debug = options.pop("debug")
+        debug, libraries = options.pop("debug"), options.pop("load_library", None)
 
         def job(function: str, **keywords: Any) -> Any:
             with Progress(enabled=not options.get("quiet")) as progress:
-                return call(function, keywords, progress, debug)
+                return call(function, keywords | {"load_library": libraries}, progress, debug)
 
         _COMMANDS[name](job, *operands, **options)
 
@@ -96,15 +97,16 @@ def _transform(
     report: str | None,
     html: str | None,
     quiet: bool,
-    **options: Any,
+    **flags: Any,
 ) -> None:
-    dump_dir = options["dump_dir"]
-    if options["dump_passes"] and not dump_dir:
+    options = Options(**flags)
+    dump_dir = options.dump_dir
+    if options.dump_passes and not dump_dir:
         raise UsageError("--dump-passes needs a place to write to; add --dump-dir=DIR")
     with staged_outputs(
         locate(source), output, graph_def=graph_def, report=report, html=html, dump_dir=dump_dir
     ) as staged:
-        result = job("transform", source=Path(source), staged=staged, **options)
+        result = job("transform", source=Path(source), staged=staged, options=options)
         if staged.report:
             staged.report.write_text(result.to_json() + "\n", encoding="utf-8")
         if staged.html:
@@ -117,14 +119,16 @@ def _transform(
             complain(f"check: {gap}")
 
 
-def _inspect(job: Job, source: str, *, html: str | None, **options: Any) -> None:
-    path = Path(source)
+def _inspect(job: Job, source: str, *, html: str | None, **flags: Any) -> None:
+    path, options = Path(source), Options(**flags)
     if not html:
-        show(job("inspect", source=path, as_page=False, **options))
+        show(job("inspect", source=path, as_page=False, options=options))
         return
     if path.suffix != ".json":
-        write_page(locate(path), html, lambda: job("inspect", source=path, as_page=True, **options))
-    elif any(value is not None for value in options.values()):
+        write_page(
+            locate(path), html, lambda: job("inspect", source=path, as_page=True, options=options)
+        )
+    elif options != Options():
         raise UsageError("a report shows a run that is over; give a model to try other passes")
     else:
         write_page(path, html, lambda: stored_report_page(path))

@@ -15,9 +15,9 @@ from typing import Any
 
 from tfx_passes import catalog
 from tfx_passes.backends import BACKENDS, Backend
-from tfx_passes.base import Pass, free_form_pattern, option_name
 from tfx_passes.errors import UsageError, suggestion
-from tfx_passes.inspection import columns
+from tfx_passes.rewriting.passes import Pass, free_form_pattern, option_name
+from tfx_passes.rewriting.report import columns
 
 _TYPE_NAMES = {bool: "true or false", int: "an integer", float: "a number"}
 

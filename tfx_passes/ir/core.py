@@ -12,6 +12,8 @@ from tfx_passes.ir import attrs as attr_codec
 from tfx_passes.ir.attrs import UNKNOWN_SHAPE
 from tfx_passes.ir.op_defs import REFERENCE_OFFSET, may_call
 from tfx_passes.ir.tensor import Tensor
+from tfx_passes.ops import traits
+from tfx_passes.ops.tf1 import MERGES, NEXT_ITERATIONS
 
 # Ops that exist only in the IR.
 PARAM = "%param"
@@ -19,7 +21,6 @@ RETURN = "%return"
 DIRECT_CALL = "%call"  # A node whose op is the name of a function.
 
 Spec = tuple[tf.DType, tf.TensorShape]
-BACK_EDGE_OPS = ("NextIteration", "RefNextIteration")
 
 
 class Value:
@@ -65,7 +66,7 @@ class Value:
     def source(self) -> Value:
         """The same tensor, before any Identity."""
         value = self
-        while value.node.op in ("Identity", "IdentityN"):
+        while value.node.op in traits.IDENTITIES:
             operand = value.node.inputs[value.index]
             if operand.is_ref or value.node.pinned or value.node.has_custom_gradient:
                 break
@@ -170,6 +171,11 @@ class Node:
         if not self.has_custom_gradient:
             return False
         return not self.attrs["_gradient_op_type"].startswith(b"PartitionedCall")
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether a name or a gradient depends on this very node."""
+        return self.pinned or self.overrides_gradient
 
     def callees(self) -> list[Function]:
         """The functions that the attributes name."""
@@ -337,7 +343,7 @@ class Function:
             for before in path[node]:
                 if before in order:
                     continue
-                if before.op in BACK_EDGE_OPS and node.op in ("Merge", "RefMerge"):
+                if before.op in NEXT_ITERATIONS and node.op in MERGES:
                     continue
                 if before in path:
                     raise InvalidGraphError(

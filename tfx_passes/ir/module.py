@@ -116,6 +116,14 @@ class Module:
     def outputs_of(self, signature: Signature) -> dict[str, Value]:
         return {name: self.graph.results[slot] for name, slot in signature.outputs.items()}
 
+    def runs_on_demand(self, function: Function) -> bool:
+        """Whether this is a top-level graph, of which only what a caller fetches is run."""
+        return function is self.graph and not self.is_live
+
+    def is_wiring(self, function: Function) -> bool:
+        """Whether this is a top-level graph that only repeats what the Python objects say."""
+        return function is self.graph and self.has_objects
+
     def roots(self) -> list[Function]:
         """The functions that are entered from outside."""
         return [self.graph, *self.exported]
@@ -126,10 +134,10 @@ class Module:
 
     def editable_functions(self) -> list[Function]:
         """``functions()`` without a top-level graph that is mere wiring."""
-        return [f for f in self.functions() if not (self.has_objects and f is self.graph)]
+        return [f for f in self.functions() if not self.is_wiring(f)]
 
 
-def _direct_callees(function: Function) -> Iterator[Function]:
+def direct_callees(function: Function) -> Iterator[Function]:
     for node in function.nodes:
         if node.proto is None and may_call(node.op):
             yield from node.callees()
@@ -143,13 +151,13 @@ def callees_first(roots: list[Function]) -> list[Function]:
         if root in finished:
             continue
         finished[root] = False
-        stack = [(root, _direct_callees(root))]
+        stack = [(root, direct_callees(root))]
         while stack:
             function, pending = stack[-1]
             for callee in pending:
                 if callee not in finished:
                     finished[callee] = False
-                    stack.append((callee, _direct_callees(callee)))
+                    stack.append((callee, direct_callees(callee)))
                     break
                 if not finished[callee]:
                     raise InvalidGraphError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 
@@ -27,3 +28,8 @@ class Namer:
         fresh.update(self._last_suffix)
         self._last_suffix = fresh
         return hints
+
+
+def as_node_name(text: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_./-]", "_", text)
+    return name if name[:1].isalnum() else f"tensor{name}"

@@ -14,8 +14,14 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfx_passes.ir.core import DIRECT_CALL, PARAM, Function, Node, Value
+from tfx_passes.ops import traits
+from tfx_passes.ops.tf1 import V1_CONTROL_FLOW
 
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall", DIRECT_CALL})
+CASE_OPS = frozenset({"Case", "StatelessCase"})
+BRANCH_OPS = CASE_OPS | {"If", "StatelessIf"}
+LOOP_OPS = frozenset({"While", "StatelessWhile"})
+REGION_OPS = CALL_OPS | BRANCH_OPS | LOOP_OPS
 STATEFUL_VARIANT = {
     "PartitionedCall": "StatefulPartitionedCall",
     "StatelessIf": "If",
@@ -144,7 +150,7 @@ class Loop(Region):
         leading = self.node.inputs[:2]
         if len(leading) < 2 or not all(value.dtype.is_integer for value in leading):
             return 0
-        return 2 if self.body.results[0].source().node.op in ("Add", "AddV2") else 0
+        return 2 if self.body.results[0].source().node.op in traits.ADDS else 0
 
     def is_invariant(self, slot: int) -> bool:
         return self.body.results[slot].source() is self.body.params[slot]
@@ -172,8 +178,8 @@ class Loop(Region):
 
 _VIEWS: dict[str, type[Region]] = {
     **dict.fromkeys(CALL_OPS, Call),
-    **dict.fromkeys(("If", "StatelessIf", "Case", "StatelessCase"), Branch),
-    **dict.fromkeys(("While", "StatelessWhile"), Loop),
+    **dict.fromkeys(BRANCH_OPS, Branch),
+    **dict.fromkeys(LOOP_OPS, Loop),
 }
 
 
@@ -203,3 +209,8 @@ def _wait_for(node: Node, values: Iterable[Value]) -> None:
 def _without(values: Sequence[Value], slots: Iterable[int]) -> list[Value]:
     dropped = set(slots)
     return [value for slot, value in enumerate(values) if slot not in dropped]
+
+
+def has_v1_control_flow(function: Function) -> bool:
+    """Whether values in ``function`` can be dead, which gives every edge a meaning."""
+    return not V1_CONTROL_FLOW.isdisjoint([node.op for node in function.nodes])

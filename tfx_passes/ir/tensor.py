@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 # Up to this many elements, constants are compared by value and shown to shape functions.
 SMALL = 128
+_OPAQUE = frozenset({tf.variant, tf.resource})
 
 
 class Tensor:
@@ -40,6 +42,8 @@ class Tensor:
         shape = tuple(dim.size for dim in proto.tensor_shape.dim)
         tensor = cls(tf.as_dtype(proto.dtype), shape, lambda: tf.make_ndarray(proto))
         tensor._proto = proto
+        if tensor.is_small:
+            tensor._load = functools.cache(tensor._load)
         return tensor
 
     def write_to(self, proto: TensorProto) -> None:
@@ -53,7 +57,7 @@ class Tensor:
             proto.tensor_content = self.numpy().tobytes()
 
     def numpy(self) -> np.ndarray:
-        """The values. They are not kept, so that large weights are in memory only briefly."""
+        """The values. Large ones are not kept, so that weights are in memory only briefly."""
         return np.asarray(self._load(), object if self.dtype == tf.string else None)
 
     @property
@@ -90,7 +94,7 @@ class Tensor:
 
     @property
     def is_plain(self) -> bool:
-        return self.dtype not in (tf.variant, tf.resource)
+        return self.dtype not in _OPAQUE
 
     @property
     def is_small(self) -> bool:

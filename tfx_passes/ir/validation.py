@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfx_passes.errors import InvalidGraphError, ModelError, RefusedError
 from tfx_passes.ir.attrs import Verbatim
 from tfx_passes.ir.core import Function, Node
-from tfx_passes.ir.load import DERIVED_REGION_ATTRS
+from tfx_passes.ir.load import DERIVED_REGION_ATTRS, paused_gc
 from tfx_passes.ir.module import Module
 from tfx_passes.ir.op_defs import op_def
 from tfx_passes.ir.regions import region_of
@@ -32,6 +32,7 @@ _KINDS: dict[str, type | tuple[type, ...]] = {
 }
 
 
+@paused_gc()
 def validate(module: Module, skim: bool = False) -> None:
     """Raise ``ModelError`` if the model is damaged, and ``RefusedError`` if it is too large.
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.table import Rule
@@ -20,14 +19,15 @@ from tfx_passes.lowerings.tensors import (
     same_op,
     sizes,
 )
+from tfx_passes.ops import traits
 
 
 def flattening_for(node: Node) -> Rule | None:
     if max(value.shape.rank or 0 for value in (*node.inputs, *node.outputs)) < 5:
         return None
-    if op_facts.is_elementwise(node.op):
+    if traits.is_elementwise(node.op):
         return _on_vectors
-    if node.op in op_facts.REDUCTIONS:
+    if node.op in traits.REDUCTIONS:
         return _reduce_rows
     return _RULES.get(node.op)
 

@@ -7,13 +7,14 @@ import tensorflow as tf
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.table import lowers
 from tfx_passes.lowerings.tensors import along, column, masked, rank, with_slope_of, zero
+from tfx_passes.ops.operands import channel_axis
 
 
 @lowers("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(*operands: tf.Tensor, op: str, attrs: AttrKey) -> list[tf.Tensor]:
     """The result, the running statistics, and those that the gradient op takes."""
     (given, scale, offset, mean, variance), options = operands, dict(attrs)
-    x, axis = tf.cast(given, scale.dtype), -1 if options["data_format"].endswith(b"C") else 1
+    x, axis = tf.cast(given, scale.dtype), channel_axis(options["data_format"])
     running = [mean, variance]
     if options["is_training"]:
         others = [other for other in range(rank(x)) if other != axis % rank(x)]

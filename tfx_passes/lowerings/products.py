@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 from tensorflow.compiler.xla.xla_data_pb2 import DotDimensionNumbers
@@ -10,22 +10,16 @@ from tensorflow.compiler.xla.xla_data_pb2 import DotDimensionNumbers
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.table import is_real, lowers
 from tfx_passes.lowerings.tensors import Size, along, product, rank, sizes, zero
-
-Labels = list[Hashable]  # Letters, and for the axes of an ellipsis their distance from its end.
-
-
-def _labels(text: str, spare: int) -> Labels:
-    before, ellipsis, after = text.partition("...")
-    return [*before, *range(spare if ellipsis else 0, 0, -1), *after]
+from tfx_passes.ops.einsum import Labels, axis_labels, ellipsis_rank, terms
 
 
 @lowers("Einsum")
 def einsum(*operands: tf.Tensor, equation: bytes) -> tf.Tensor:
-    left, _, right = equation.decode().replace(" ", "").partition("->")
-    pairs = list(zip(operands, left.split(","), strict=True))
-    spares = [rank(x) - len(text.replace("...", "")) for x, text in pairs]
-    labelled = [(x, _labels(text, spare)) for (x, text), spare in zip(pairs, spares, strict=True)]
-    return _contract(labelled, _labels(right, max(spares)))
+    left, right = terms(equation)
+    pairs = list(zip(operands, left, strict=True))
+    spares = [ellipsis_rank(text, rank(x)) for x, text in pairs]
+    labelled = [(x, axis_labels(text, n)) for (x, text), n in zip(pairs, spares, strict=True)]
+    return _contract(labelled, axis_labels(right, max(spares)))
 
 
 @lowers("XlaDot", "XlaDotV2")
@@ -114,7 +108,7 @@ def _multiplied(
     rows = [label for label in left if label not in right]
     columns = [label for label in right if label not in left]
     ours, theirs = dict(zip(left, sizes(a), strict=True)), dict(zip(right, sizes(b), strict=True))
-    size: dict[Hashable, Size] = theirs | ours
+    size: dict[str | int, Size] = theirs | ours
     for label in batch:
         if isinstance(label, int):  # The axes of an ellipsis broadcast.
             size[label] = _broadcast(ours[label], theirs[label])

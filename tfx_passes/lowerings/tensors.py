@@ -11,10 +11,10 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tfx_passes._tf_private import marking_ops
-from tfx_passes.analysis.op_facts import DISTINCT_MARK
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey, attr_protos
 from tfx_passes.lowerings.table import CannotLowerError
+from tfx_passes.ops.traits import DISTINCT_MARK
 
 Size = Any  # An int, or a scalar tensor.
 FAR_OUTSIDE = 2**30  # As a position, it makes the op that gets it fail.
@@ -161,3 +161,14 @@ def same_op(
     """The op that a rule replaces, on other operands or with some attributes changed."""
     protos = attr_protos(list((dict(attrs) | changed).items()))
     return list(tf.compat.v1.get_default_graph().create_op(op, operands, attrs=protos).outputs)
+
+
+def lasting_copy(tensor: tf.Tensor) -> tf.Tensor:
+    """A copy that converters do not see through."""
+    return tf.gather(tf.expand_dims(tensor, 0), 0)
+
+
+def repeated_along(x: tf.Tensor, axis: int, count: tf.Tensor | int) -> tf.Tensor:
+    """``tf.tile`` along one axis, by a gather."""
+    length = sizes(x)[axis]
+    return tf.gather(x, tf.range(length * count) % tf.maximum(length, 1), axis=axis)

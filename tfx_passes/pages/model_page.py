@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tfx_passes.backends import BACKENDS
 from tfx_passes.errors import RefusedError
-from tfx_passes.io.saved_model import read_saved_model
+from tfx_passes.formats.saved_model.model import read_saved_model
+from tfx_passes.manager import PassManager
 from tfx_passes.pages.markup import page, tag
 from tfx_passes.pages.outline import outline_of
 from tfx_passes.pages.report_page import report_page
 from tfx_passes.pages.sections import model_sections, size_of
-from tfx_passes.pass_manager import PassManager
 
 
 def model_page(path: Path, manager: PassManager | None = None) -> str:

@@ -11,6 +11,7 @@ from tfx_passes.backends import Backend
 from tfx_passes.backends.backend import served_nodes
 from tfx_passes.ir import Branch, Function, Loop, Module, Node, format_type, region_of
 from tfx_passes.ir.core import DIRECT_CALL
+from tfx_passes.ops.tf1 import ENTERS, EXITS
 
 Outline = dict[str, Any]
 _MOST_REGIONS = 500
@@ -91,9 +92,9 @@ def _in_order(function: Function, nodes: list[Node], depth: int) -> list[tuple[i
         around = max(
             (frames.get(before, ()) for before in node.predecessors()), key=len, default=()
         )
-        if node.op in ("Enter", "RefEnter"):
+        if node.op in ENTERS:
             around = (*around, node.attrs["frame_name"])
-        frames[node] = around[:-1] if node.op in ("Exit", "RefExit") else around
+        frames[node] = around[:-1] if node.op in EXITS else around
     ordered = sorted(nodes, key=lambda node: (frames[node], node.op != "LoopCond"))
     return [(depth + len(frames[node]) - (node.op == "LoopCond"), node) for node in ordered]
 

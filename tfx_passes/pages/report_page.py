@@ -11,7 +11,7 @@ from typing import Any
 from tfx_passes.errors import UsageError
 from tfx_passes.pages.markup import Html, bullets, code, counted, details, dim, page, tag
 from tfx_passes.pages.sections import model_sections, size_of
-from tfx_passes.report import FORMAT_VERSION
+from tfx_passes.rewriting.report import FORMAT_VERSION
 
 Fields = Mapping[str, Any]
 _MOST_OPEN = 8

@@ -1,6 +1,4 @@
-"""Recognising an LSTM cell by what it computes.
-
-    c' = sigmoid(f) * c + sigmoid(i) * tanh(g)        h' = sigmoid(o) * tanh(c')
+"""The weights and inputs of an LSTM cell.
 
 Each of i, f, g and o is a sum of biases and of products with weights. However the cell joins and
 cuts its matrices, each term comes down to a block of some invariant.
@@ -8,20 +6,21 @@ cuts its matrices, each term comes down to a block of some invariant.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from controlflow.optimize.lstm.pattern import CellPattern
 from controlflow.optimize.merge_slices import constant_cut
 from controlflow.optimize.region_pass import is_plain
 from controlflow.optimize.step_work import StepWork
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.analysis.speculation import integers
 from tfx_passes.ir import Function, Node, Value
+from tfx_passes.ops import traits
 
-_SUMS = ("Add", "AddV2", "AddN", "BiasAdd")
+_CELL = CellPattern(["Sigmoid"], ["Tanh"], where=is_plain)
 _MOST_NODES = 256  # Of one cell. A sum that uses its parts repeatedly has exponentially many terms.
 
 
@@ -52,26 +51,9 @@ class NoCellError(Exception):
     """Says why something that ends as an LSTM does is none that can be fused."""
 
 
-def endings(body: Function) -> Iterator[tuple[Value, Value, Value]]:
-    """Each h', c' and o such that h' = sigmoid(o) * tanh(c'), where c' is a sum."""
-    for node in body.nodes:
-        for o, new_c in _gated(node.output, "Tanh") if node.op == "Mul" else ():
-            if new_c.node.op in ("Add", "AddV2"):
-                yield node.output, new_c, o
-
-
-def _operands(value: Value, op: str) -> list[Value]:
-    node = value.source().node
-    return [operand.source() for operand in node.inputs] if node.op == op and is_plain(node) else []
-
-
-def _gated(product: Value, op: str | None) -> Iterator[tuple[Value, Value]]:
-    """The a and b of ``sigmoid(a) * op(b)``, in either order."""
-    factors = _operands(product, "Mul")
-    for gate, other in zip(factors, reversed(factors), strict=True):
-        for a in _operands(gate, "Sigmoid"):
-            for b in _operands(other, op) if op else [other]:
-                yield a, b
+def endings(body: Function) -> list[Node]:
+    """The nodes that compute some h' = sigmoid(o) * tanh(c'), where c' is a sum."""
+    return [node for node in body.nodes if _CELL.new_c(node)]
 
 
 class Matcher:
@@ -80,23 +62,17 @@ class Matcher:
         self._body = work.loop.body
         self._visited: list[Node] = []
 
-    def match(self, new_h: Value, new_c: Value, o: Value) -> Cell:
+    def match(self, ending: Node) -> Cell:
         results = [value.source() for value in self._body.results]
-        if new_h not in results or new_c not in results:
+        if ending.output not in results or _CELL.new_c(ending) not in results:
             raise NoCellError("its state is masked or changed before the next step")
-        terms = new_c.node.inputs if is_plain(new_c.node) else []
-        found = [
-            (c, [i, f, g, o])
-            for kept, added in zip(terms, reversed(terms), strict=True)
-            for f, c in _gated(kept, None)
-            for i, g in _gated(added, "Tanh")
-            if c in self._body.params and results[self._body.params.index(c)] is new_c
-        ]
-        if not found:
+        step = _CELL.step(ending)
+        if step is None or results[self._body.params.index(step.c)] is not step.new_c:
             raise NoCellError("its gates are not sigmoid, sigmoid, tanh and sigmoid")
+        new_h, new_c, c, activated = step
         if new_h.dtype is not tf.float32:
             raise NoCellError(f"it computes in {new_h.dtype.name}, not float32")
-        c, sums = found[0]
+        sums = [gate.node.inputs[0].source() for gate in activated]
         units = self._width(c)
         self._visited = []
         gates = [Gate() for _ in sums]
@@ -133,7 +109,7 @@ class Matcher:
         self._visited.append(node)
         if not is_plain(node) or self._width(value) != width or len(self._visited) > _MOST_NODES:
             raise NoCellError(f"{node.name!r} is not a plain part of a gate")
-        if node.op in _SUMS:
+        if node.op in traits.SUMS:
             for operand in node.inputs:
                 self._collect(operand, width, columns, gate)
         elif cut := self._cut(value):
@@ -150,7 +126,7 @@ class Matcher:
         node = value.node
         if node.op == "StridedSlice" and (cut := constant_cut(node, self._shapes)) and cut[0] == 1:
             return node.inputs[0], cut[1].start
-        if node.op not in ("Split", "SplitV"):
+        if node.op not in traits.SPLITS:
             return None
         whole, axis = node.inputs[::-1] if node.op == "Split" else node.inputs[::2]
         start = sum(map(self._width, node.outputs[: value.index]))
@@ -160,7 +136,8 @@ class Matcher:
         left, weights = node.inputs[0].source(), node.inputs[1]
         if weights not in self._work.uniform:
             raise NoCellError(f"the weights of {node.name!r} may change from step to step")
-        joined = _operands(left, "ConcatV2")
+        is_concat = left.node.op == "ConcatV2" and is_plain(left.node)
+        joined = [value.source() for value in left.node.inputs if is_concat]
         is_joined = joined and integers(self._shapes[joined[-1]]) in ((1,), (-1,))
         start = 0
         for part in joined[:-1] if is_joined else [left]:

@@ -12,8 +12,8 @@ from controlflow.optimize.lstm.kernel import run_lstm
 from controlflow.optimize.region_pass import Analyses, RegionPass, is_plain
 from controlflow.optimize.step_work import StepWork
 from controlflow.optimize.vectorize_maps import filled_list, replace_list
-from tfx_passes.base import Context
 from tfx_passes.ir import Builder, Loop, Module, Value
+from tfx_passes.rewriting.context import Context
 from tfx_passes.rules import splice
 
 _LIMITS = (
@@ -38,7 +38,7 @@ class FuseLstm(RegionPass[Loop]):
     name = "fuse-lstm"
 
     def rewrite(self, loop: Loop, analyses: Analyses, context: Context) -> None:
-        found = list(endings(loop.body))
+        found = endings(loop.body)
         if not found:
             return
         trips = Trips(loop, analyses)
@@ -51,7 +51,7 @@ class FuseLstm(RegionPass[Loop]):
         work = StepWork(trips, analyses)
         for ending in found:
             try:
-                cell = Matcher(work, analyses.shapes).match(*ending)
+                cell = Matcher(work, analyses.shapes).match(ending)
             except NoCellError as reason:
                 context.declined(loop.node, f"it is like an LSTM, but {reason}")
             else:

@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from controlflow.optimize.lstm.cells import Block
-from tfx_passes.io.attached_gradients import attach, why_not_attachable
+from tfx_passes.formats.attached_gradients import attach, why_not_attachable
 from tfx_passes.ir import Builder, Function, Module, Value
 from tfx_passes.rules import splice
 

@@ -8,9 +8,10 @@ from controlflow.v1.arrays.handles import Handles, SharedRegionError, is_array_o
 from controlflow.v1.arrays.threading import Threading
 from controlflow.v1.frames import UnconvertibleError
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Module
-from tfx_passes.passes.prune import remove_unfetched
+from tfx_passes.passes.cleanup.prune import remove_unfetched
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,15 @@ import tensorflow as tf
 from controlflow.v1.demand import requests_of
 from controlflow.v1.frames import UnconvertibleError
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.op_facts import has_v1_control_flow
 from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, ancestors, region_of
 from tfx_passes.ir.module import callees_first
-
-CREATIONS = ("TensorArrayV3", "StackV2")
-GRADIENTS = ("TensorArrayGradV3", "TensorArrayGradWithShape")
-WRITES = ("TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3")
-READS = ("TensorArrayReadV3", "TensorArrayGatherV3", "TensorArrayConcatV3", "TensorArraySizeV3")
-STACK_UPDATES = ("StackPushV2", "StackPopV2")
-_ACCESSES = (*GRADIENTS, *WRITES, *READS, *STACK_UPDATES, "TensorArrayCloseV3", "StackCloseV2")
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops import traits
+from tfx_passes.ops.tf1 import (
+    ARRAY_ACCESSES,
+    ARRAY_GRADIENTS,
+    NEW_ARRAYS,
+)
 
 # The node that made an array, and for its gradient array, the name of that gradient.
 _Origin = tuple[Node, bytes | None]
@@ -117,7 +116,7 @@ class Handles:
     def _check_op(self, node: Node) -> None:
         if node.function not in self._editable:
             reason = "its graph has TF1 control flow; run 'functionalize-control-flow' first"
-        elif node.op not in (*CREATIONS, *_ACCESSES):
+        elif node.op not in (*NEW_ARRAYS, *ARRAY_ACCESSES):
             reason = f"{node.op} predates TensorFlow 1.3; export the model from a later version"
         elif node.pinned:
             reason = "the model refers to it by name; run 'keep-signatures' first"
@@ -127,7 +126,7 @@ class Handles:
 
     def _follow(self) -> None:
         pending: list[tuple[Value, _Origin]] = [
-            (node.outputs[0], (node, None)) for node in self.nodes if node.op in CREATIONS
+            (node.outputs[0], (node, None)) for node in self.nodes if node.op in NEW_ARRAYS
         ]
         while pending:
             handle, origin = pending.pop()
@@ -137,12 +136,12 @@ class Handles:
                     for position in (i for i, v in enumerate(user.inputs) if v is handle):
                         pending += self._next(user, position, origin)
         for node in self.nodes:
-            if node.op in _ACCESSES and node.inputs[0] not in self._origins:
+            if node.op in ARRAY_ACCESSES and node.inputs[0] not in self._origins:
                 raise UnconvertibleError(node, "its array is not made in this model")
 
     def _next(self, user: Node, position: int, origin: _Origin) -> Iterator[tuple[Value, _Origin]]:
         creation, source = origin
-        if user.op in ("Identity", "IdentityN") and not user.pinned:
+        if user.op in traits.IDENTITIES and not user.pinned:
             yield user.outputs[position], origin
         elif user is user.function.exit:
             region = self._private(self.calls.parent(user.function), user)
@@ -165,11 +164,11 @@ class Handles:
             yield user.output, origin
             for stack, _ in list(self._origins.get(user.inputs[0], ())):
                 yield from self._push(stack, origin)
-        elif user.op not in _ACCESSES or position != 0:
+        elif user.op not in ARRAY_ACCESSES or position != 0:
             raise UnconvertibleError(user, f"it may do anything with the array {creation.name!r}")
         elif user.op.startswith("Stack") != (creation.op == "StackV2"):
             raise UnconvertibleError(user, f"it cannot be applied to {creation.name!r}")
-        elif user.op in GRADIENTS:
+        elif user.op in ARRAY_GRADIENTS:
             if source is not None:
                 raise UnconvertibleError(user, "TensorFlow has no gradient of a gradient array")
             yield user.outputs[0], (creation, user.attrs["source"])
@@ -195,7 +194,7 @@ class Handles:
         return region
 
     def _group(self) -> tuple[list[Family], dict[Value, Array]]:
-        family_of = {node: Family.of(node) for node in self.nodes if node.op in CREATIONS}
+        family_of = {node: Family.of(node) for node in self.nodes if node.op in NEW_ARRAYS}
         for handle, origins in self._origins.items():
             kinds = {(n.op, family_of[n].dtype, source) for n, source in origins}
             if len(kinds) > 1:
@@ -239,7 +238,7 @@ class Handles:
                     raise UnconvertibleError(node, "it pushes a resource that is not an array")
                 shape = tf.TensorShape([]) if element.dtype == tf.resource else element.shape
                 shapes[self.arrays[node.inputs[0]]].append(shape)
-            elif node.op in GRADIENTS:
+            elif node.op in ARRAY_GRADIENTS:
                 array = self.arrays[node.outputs[0]]
                 is_prefixed = node.op == "TensorArrayGradWithShape"
                 if prefixes.setdefault(array, node).op != node.op or (

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from controlflow.v1.arrays.handles import CREATIONS, GRADIENTS, READS, STACK_UPDATES, WRITES, Array
+from controlflow.v1.arrays.handles import Array
 from controlflow.v1.loops import is_scalar
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.ir import Builder, Node, Value
+from tfx_passes.ops.tf1 import ARRAY_GRADIENTS, ARRAY_READS, ARRAY_WRITES, NEW_ARRAYS, STACK_UPDATES
 
 Lists = dict[Array, Value]
 _SCALAR = tf.TensorShape([])
@@ -16,13 +17,13 @@ _SCALAR = tf.TensorShape([])
 
 def accesses(node: Node, arrays: dict[Value, Array]) -> dict[Array, bool]:
     """The arrays whose lists the conversion of ``node`` needs, and whether it changes them."""
-    if node.op in CREATIONS:
+    if node.op in NEW_ARRAYS:
         return dict.fromkeys(arrays[node.outputs[0]].family.arrays.values(), True)
     array = arrays[node.inputs[0]]
-    if node.op not in (*READS, *WRITES, *STACK_UPDATES):
+    if node.op not in (*ARRAY_READS, *ARRAY_WRITES, *STACK_UPDATES):
         return {}
     asks_forward = array.is_gradient and (array.family.grows or _lacks_shape(node, array))
-    return ({array.forward: False} if asks_forward else {}) | {array: node.op not in READS}
+    return ({array.forward: False} if asks_forward else {}) | {array: node.op not in ARRAY_READS}
 
 
 def handle_shape(array: Array) -> tf.TensorShape:
@@ -45,7 +46,7 @@ def _static_shape(node: Node, array: Array) -> tf.TensorShape:
 
 
 def _lacks_shape(node: Node, array: Array) -> bool:
-    reads_elements = node.op in READS and node.op != "TensorArraySizeV3"
+    reads_elements = node.op in ARRAY_READS and node.op != "TensorArraySizeV3"
     return reads_elements and not _static_shape(node, array).is_fully_defined()
 
 
@@ -85,21 +86,21 @@ class ListOps:
 
     def convert(self, node: Node, lists: Lists) -> None:
         # Handles and flows no longer carry anything, but what led to them must still happen.
-        routing = node.inputs[:1] if node.op not in CREATIONS else []
-        routing += node.inputs[-1:] if node.op in (*READS, *WRITES) else []
-        routing += node.inputs[1:2] if node.op in GRADIENTS else []
+        routing = node.inputs[:1] if node.op not in NEW_ARRAYS else []
+        routing += node.inputs[-1:] if node.op in (*ARRAY_READS, *ARRAY_WRITES) else []
+        routing += node.inputs[1:2] if node.op in ARRAY_GRADIENTS else []
         builder = Builder.replacing(node)
         builder.controls += [v.node for v in routing if v.node in node.function.nodes]
         if len(builder.controls) > 1:
             builder.controls = [builder.barrier([])]
-        if node.op in CREATIONS:
+        if node.op in NEW_ARRAYS:
             results = self._create(builder, node, lists)
-        elif node.op in GRADIENTS:
+        elif node.op in ARRAY_GRADIENTS:
             handle, flow, *prefix = node.inputs
             results = [builder.identity(prefix[0] if prefix else handle), builder.identity(flow)]
-        elif node.op in READS:
+        elif node.op in ARRAY_READS:
             results = self._read(builder, node, lists)
-        elif node.op in WRITES:
+        elif node.op in ARRAY_WRITES:
             results = self._write(builder, node, lists)
         elif node.op in STACK_UPDATES:
             results = self._update_stack(builder, node, lists)

@@ -10,18 +10,23 @@ import pytest
 import tensorflow as tf
 
 from tests.controlflow.optimize.programs import State, program
-from tests.support import f32, i32, normal
+from tests.support import f32, i32, normal, slow
+from tfx_passes import catalog
 from tfx_passes.testing import check
 
-PASSES = [
-    "simplify-loops", "simplify-branches", "branches-to-selects", "hoist-invariants",
-    "batch-step-inputs", "vectorize-maps", "fuse-loops", "fuse-lstm", "merge-slices",
-    "unroll-loops{factor=2 full=3}", "pipeline-loops", "checkpoint-loops", "recompute-loops",
-    "inline", "prune", "cse", "fold-constants", "infer-shapes", "sink-constants", "merge-functions",
-    "forward-list-values", "lower-tensor-lists", "case-to-if", "decompose-resource-ops",
-    "lift-resources", "chain-effects", "safe-select-gradients", "attach-gradients", "nchw-to-nhwc",
-    "lower-ops", "pin-transposes", "prepare-for-tflite", "strip-devices", "strip-tpu",
-]  # fmt: skip
+OPTIONS = {
+    "cut": "{outputs=y}",
+    "expose": "{tensors=y}",
+    "rename": "{x=y}",
+    "set-input-shapes": "{x=3}",
+    "unroll-loops": "{factor=2 full=3}",
+}
+LEFT_OUT = {
+    "compile-loops",  # It asks for a function that XLA takes.
+    "freeze",  # It takes away the gradients of variables, on purpose.
+}
+PASSES = [name + OPTIONS.get(name, "") for name in catalog.pass_names() if name not in LEFT_OUT]
+HANDS = 4  # So many seeds in a row use each pass once.
 CALLS = [(normal(3), normal(rows, 3), n) for rows, n in [(0, 2), (1, 0), (9, 10)]]
 
 
@@ -37,10 +42,10 @@ def test_target_tf_keeps_values_state_and_gradients(seed):
     compare(random.Random(seed), 1, None, target="tf")
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [*range(HANDS), *slow(range(HANDS, 3 * HANDS))])
 def test_every_pass_does_in_any_order(seed):
-    rng = random.Random(seed)
-    compare(rng, 1 + (seed % 4 == 3), rng.sample(PASSES, 12), settles=False)
+    deck = random.Random(seed // HANDS).sample(PASSES, len(PASSES))
+    compare(random.Random(seed), 1 + (seed % 8 == 7), deck[seed % HANDS :: HANDS], settles=False)
 
 
 if __name__ == "__main__":

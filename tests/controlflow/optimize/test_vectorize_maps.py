@@ -11,6 +11,19 @@ W = normal(4, 5)
 IMAGE_KERNEL = normal(2, 2, 1, 3)
 
 # Functions of a row of shape [3, 4].
+ON_IMAGES = [
+    lambda x: tf.nn.depthwise_conv2d(x, normal(2, 2, 3, 2), [1] * 4, "SAME"),
+    lambda x: tf.nn.conv3d(x[:, None], normal(1, 2, 2, 3, 2), [1] * 5, "SAME"),
+    lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME"),
+    lambda x: tf.nn.avg_pool2d(x, 2, 1, "SAME"),
+    lambda x: tf.nn.max_pool3d(x[:, None], 2, 1, "SAME"),
+    lambda x: tf.nn.avg_pool3d(x[:, None], 2, 1, "SAME"),
+    lambda x: tf.nn.depth_to_space(tf.nn.space_to_depth(x, 2), 2),
+    lambda x: tf.nn.dilation2d(x, normal(2, 2, 3), [1] * 4, "SAME", "NHWC", [1] * 4),
+    lambda x: tf.image.extract_patches(x, [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME"),
+    tf.nn.local_response_normalization,
+    *(lambda x, m=m: tf.image.resize(x, [3, 4], m) for m in ("bilinear", "nearest", "bicubic")),
+]
 FAMILIES = {
     "elementwise": lambda r: [
         tf.tanh(r) * W[:, 0] - r[0, 0],
@@ -32,12 +45,16 @@ FAMILIES = {
         tf.matmul(normal(2, 5, 3), r),
         tf.nn.conv2d(r[None, :, :, None], IMAGE_KERNEL, 1, "SAME"),
     ],
+    "images": lambda r: [
+        layer(tf.reshape(tf.stack([r, r * r]), [2, 2, 2, 3])) for layer in ON_IMAGES
+    ],
     "along axes": lambda r: [
         tf.reduce_sum(r),
         tf.reduce_mean(r, -1, keepdims=True),
         tf.reduce_max(r, [0]),
         tf.argmax(r, 0),
         tf.cumsum(r, 1, reverse=True),
+        tf.math.cumprod(r, -1),
         tf.reverse(r, [0]),
         tf.one_hot(tf.argmin(r, 1), 4, axis=0),
     ],
@@ -48,6 +65,8 @@ FAMILIES = {
         tf.squeeze(r[:1], 0),
         r[..., None, ::-2],
         tf.tile(r, [2, 1]),
+        tf.pad(r, [[1, 0], [0, 2]]),
+        tf.pad(r, [[1, 0], [0, 2]], constant_values=2.5),
         tf.split(r, 2, 1)[1],
         tf.split(r, [1, 2])[1],
         tf.unstack(r, axis=-1)[2],

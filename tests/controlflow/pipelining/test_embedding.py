@@ -15,9 +15,10 @@ from tests.controlflow.pipelining.embedding import (
 from tests.passes.tpu.graphs import nodes_of
 from tests.support import i32
 from tfx_passes import testing
-from tfx_passes.io.function import TracedFunction
+from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.ir import ancestors, loops_in
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.manager import PassManager
+from tfx_passes.rewriting.options import Options
 
 STALE = "pipeline-loops{mode=stale}"
 
@@ -79,7 +80,7 @@ def test_the_report_has_the_chart_and_names_the_stale_lookup():
 def test_in_the_steady_state_the_dense_stage_and_the_table_do_not_wait_for_each_other(style):
     model = Model(style)
     module = TracedFunction(model.train.get_concrete_function()).module
-    manager = PassManager(STALE)
+    manager = PassManager(Options(STALE))
     assert manager.run(module).changed and not manager.run(module).changed
     (loop,) = (loop for function in module.functions() for loop in loops_in(function))
     stages = {

@@ -7,8 +7,8 @@ from tests.search import trial
 from tests.search.case import Case
 from tests.support import f32, i32, normal, save
 from tfx_passes import testing
-from tfx_passes.analysis.op_facts import OPTIONAL_OPS, is_list_op
 from tfx_passes.backends import BACKENDS
+from tfx_passes.ops.lists import OPTIONAL_OPS, is_list_op
 
 raw = tf.raw_ops
 FLOAT = {"element_dtype": tf.float32}

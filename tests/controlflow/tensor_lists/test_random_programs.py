@@ -6,8 +6,8 @@ import tfx_passes
 from tests.controlflow.tensor_lists.programs import FEEDS, SPECS, Program
 from tests.support import save
 from tfx_passes import testing
-from tfx_passes.analysis.op_facts import is_list_op
 from tfx_passes.checking.consumers import open_model
+from tfx_passes.ops.lists import is_list_op
 
 
 def traced(seed):

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.analysis.op_facts import V1_CONTROL_FLOW
-from tfx_passes.io.graph_def import read_graph_def, write_graph_def
+from tfx_passes.formats.graph_def.model import GraphDefModel
 from tfx_passes.ir import Module, format_module
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.manager import PassManager
+from tfx_passes.ops.tf1 import V1_CONTROL_FLOW
+from tfx_passes.rewriting.options import Options
 
 tf1 = tf.compat.v1
 FUNCTIONALIZE = ["functionalize-control-flow"]
@@ -46,8 +47,8 @@ class Model:
                 feeds = [{f"in{i}:0": value for i, value in enumerate(call)} for call in calls]
                 return [session.run(self.outputs, feed) for feed in feeds]
 
-    def module(self):
-        return read_graph_def(self.graph_def, [*self.outputs, "init"])
+    def read(self):
+        return GraphDefModel(self.graph_def, [*self.outputs, "init"])
 
 
 def build(fn, call, shapes=None, add_shapes=True):
@@ -75,12 +76,13 @@ class Converted:
 def convert(fn, *calls, passes=BOTH, optimise=False, **options):
     """Assert that the passes convert everything, keep the results, and then have nothing to do."""
     before = fn if isinstance(fn, Model) else build(fn, calls[0], **options)
-    module = before.module()
-    manager = PassManager(passes, verify_each=True)
+    model = before.read()
+    module = model.module
+    manager = PassManager(Options(passes, verify=True))
     report = manager.run(module)
     assert report.changed and not report.declined, report
     assert not manager.run(module).changed
-    after = Converted(module, Model(write_graph_def(module, before.graph_def), before.outputs))
+    after = Converted(module, Model(model.write(), before.outputs))
     assert V1_CONTROL_FLOW.isdisjoint(after.ops)
     if BOTH[1] in passes:
         assert not any(op.startswith(("TensorArray", "Stack")) for op in after.ops)
@@ -100,7 +102,7 @@ def assert_same(actual, expected):
 
 def assert_declined(module, reason, node, passes=FUNCTIONALIZE):
     text = format_module(module)
-    report = PassManager(passes, verify_each=True).run(module)
+    report = PassManager(Options(passes, verify=True)).run(module)
     (declined,) = report.declined
     assert reason in declined.reason
     assert declined.node.startswith(node)

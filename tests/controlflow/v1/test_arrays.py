@@ -142,9 +142,9 @@ def test_a_handle_that_escapes_is_declined():
         array = tf.TensorArray(tf.float32, 4).unstack(x)
         return array.stack(), raw.Size(input=array.handle, name="culprit")
 
-    assert_declined(build(fn, ROWS[0]).module(), "may do anything", "culprit", BOTH[1:])
+    assert_declined(build(fn, ROWS[0]).read().module, "may do anything", "culprit", BOTH[1:])
 
 
 def test_arrays_in_tf1_control_flow_are_declined():
     model = build(lambda x: tf1.map_fn(tf.exp, x), ROWS[0])
-    assert_declined(model.module(), "functionalize-control-flow", "map/", BOTH[1:])
+    assert_declined(model.read().module, "functionalize-control-flow", "map/", BOTH[1:])

@@ -313,4 +313,4 @@ def reference_from_a_merge(x):
 )
 def test_unstructured_graphs_are_declined(fn, reason):
     model = build(lambda x: (power(x, 2), fn(x)), (1.0,))
-    assert_declined(model.module(), reason, "culprit")
+    assert_declined(model.read().module, reason, "culprit")

@@ -9,7 +9,7 @@ from tests.controlflow.v1.support import BOTH, assert_declined, assert_same, tf1
 from tests.support import f32, normal, saved_ops
 from tests.support import save as save_tf2
 from tfx_passes.checking.consumers import open_model
-from tfx_passes.io.saved_model import read_saved_model
+from tfx_passes.formats.saved_model.model import read_saved_model
 
 
 def save(path, fn, shape):

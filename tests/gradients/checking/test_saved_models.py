@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 import gradients
-from gradients.checking.saved_models import check_saved_model
 from tests.gradients.checking.faults import normal
+from tfx_passes.checking.gradients import check_saved_model
 from tfx_passes.errors import ModelError, UsageError
 
 

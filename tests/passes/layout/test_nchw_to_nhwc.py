@@ -7,8 +7,9 @@ import tensorflow as tf
 import tfx_passes
 from tests.support import f32, normal
 from tfx_passes import testing
-from tfx_passes.io.function import TracedFunction
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.formats.function.traced import TracedFunction
+from tfx_passes.manager import PassManager
+from tfx_passes.rewriting.options import Options
 
 raw = tf.raw_ops
 X = normal(2, 4, 6, 8)
@@ -68,7 +69,7 @@ def in_control_flow(layout, x):
 def test_one_transpose_is_left_at_each_end(network):
     first = tf.function(lambda x: network(Layout("NCHW"), x), autograph=False)
     traced = TracedFunction(first.get_concrete_function(f32(None, 4, 6, 8)))
-    manager = PassManager("nchw-to-nhwc", verify_each=True)
+    manager = PassManager(Options("nchw-to-nhwc", verify=True))
     assert manager.run(traced.module).changed and not manager.run(traced.module).changed
     nodes = [node for function in traced.module.functions() for node in function.nodes]
     assert b"NCHW" not in {node.attrs.get("data_format") for node in nodes}

@@ -129,4 +129,4 @@ def test_declines_an_op_with_its_own_gradient():
         with tf.compat.v1.get_default_graph().gradient_override_map({"ClipByValue": "Identity"}):
             return raw.ClipByValue(t=x, clip_value_min=-1.0, clip_value_max=2.0)
 
-    testing.assert_declines("lower-ops", clip, (X,), reason="its own gradient")
+    testing.assert_declines("lower-ops", clip, (X,), reason="a gradient of its own")

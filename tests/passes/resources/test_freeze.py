@@ -6,12 +6,13 @@ import tfx_passes
 from tests.backends.test_frozen import save_v1
 from tests.support import f32, normal, save, saved_ops
 from tfx_passes import testing
-from tfx_passes.analysis.op_facts import is_variable_op
 from tfx_passes.checking.consumers import open_model
 from tfx_passes.errors import RefusedError
-from tfx_passes.io.saved_model import read_saved_model
+from tfx_passes.formats.saved_model.model import read_saved_model
 from tfx_passes.ir import Tensor
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.manager import PassManager
+from tfx_passes.ops.state import is_variable_op
+from tfx_passes.rewriting.options import Options
 
 FREEZE = ["freeze"]
 
@@ -97,4 +98,4 @@ def test_refuses_more_than_two_gigabytes_without_reading_them(tmp_path):
         size = {"a": 300_000_000, "b": 400_000_000}[variable.name]
         variable.value = Tensor(tf.float32, (size,), lambda: pytest.fail("a tensor was read"))
     with pytest.raises(RefusedError, match=r"2\.6 GB of constants.*'b'.*2 GB.*'tf' and 'xla'"):
-        PassManager(target="frozen").run(module)
+        PassManager(Options(target="frozen")).run(module)

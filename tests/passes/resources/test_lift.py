@@ -5,9 +5,9 @@ import tensorflow as tf
 import tfx_passes
 from tests.support import f32, normal, save, saved_ops
 from tfx_passes import testing
-from tfx_passes.analysis.op_facts import is_variable_op
 from tfx_passes.checking.consumers import open_model
 from tfx_passes.ir import ancestors, loops_in
+from tfx_passes.ops.state import is_variable_op
 
 LIFT = ["lift-resources"]
 v1 = tf.compat.v1

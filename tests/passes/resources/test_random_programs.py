@@ -8,8 +8,8 @@ import tfx_passes
 from tests.passes.resources.programs import SIZE, Program
 from tests.support import saved_ops
 from tfx_passes import testing
-from tfx_passes.analysis.op_facts import is_variable_op
 from tfx_passes.checking.consumers import StatefulModel
+from tfx_passes.ops.state import TOKEN_MARK, is_variable_op
 
 SEEDS = range(3)
 
@@ -27,14 +27,17 @@ def test_lifting_leaves_one_read_and_one_write_outside_all_regions(seed):
     graph = outcome.module.graph
     for function in outcome.module.functions():
         assert function is graph or not any(is_variable_op(node.op) for node in function.nodes)
+    assert outcome.module.variables and outcome.report.passes[0].changed
     for variable in outcome.module.variables:
         ops = sorted(node.op for node in variable.handle.users)
         assert ops == sorted(set(ops) & {"AssignVariableOp", "ReadVariableOp"})
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_chained_loops_keep_their_order_through_prune(seed):
-    check(["chain-effects", "prune"], seed + 100)
+def test_chained_loops_keep_their_order_through_prune():
+    outcomes = [check(["chain-effects", "prune"], seed + 100) for seed in SEEDS]
+    chained = [outcome for outcome in outcomes if outcome.report.passes[0].changed]
+    assert chained
+    assert all(TOKEN_MARK in outcome.after for outcome in chained)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

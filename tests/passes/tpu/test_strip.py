@@ -5,8 +5,9 @@ import tensorflow as tf
 import tfx_passes
 from tests.passes.tpu.graphs import tf1, tpu_leftovers
 from tests.support import f32, normal
-from tfx_passes.io.function import TracedFunction
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.formats.function.traced import TracedFunction
+from tfx_passes.manager import PassManager
+from tfx_passes.rewriting.options import Options
 
 A, B = normal(3), normal(3, seed=1)
 
@@ -38,7 +39,7 @@ def test_every_replica_runs_and_a_shared_variable_is_updated_once(passes):
 
 def test_a_second_run_changes_nothing():
     module = TracedFunction(replicated(all_summed).get_concrete_function(f32(3), f32(3))).module
-    manager = PassManager("strip-tpu", verify_each=True)
+    manager = PassManager(Options("strip-tpu", verify=True))
     assert manager.run(module).changed and not manager.run(module).changed
 
 

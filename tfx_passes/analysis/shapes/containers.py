@@ -7,7 +7,6 @@ from functools import reduce
 
 import tensorflow as tf
 
-from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND
 from tfx_passes.analysis.shapes.facts import (
     UNKNOWN,
     Dim,
@@ -20,6 +19,7 @@ from tfx_passes.analysis.shapes.facts import (
     of_shape,
 )
 from tfx_passes.ir import Node
+from tfx_passes.ops.lists import ELEMENT_SHAPE_OPERAND
 
 Rule = Callable[[Node, Sequence[Fact]], list[Fact]]
 _RULES: dict[str, Rule] = {}

@@ -10,6 +10,8 @@ import tensorflow as tf
 
 from tfx_passes.analysis.shapes.facts import Dim, Entries, Fact, SymbolTable
 from tfx_passes.ir import Node
+from tfx_passes.ops import traits
+from tfx_passes.ops.operands import SHAPE_OPERAND
 
 ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
@@ -20,18 +22,12 @@ ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Maximum": max,
     "Minimum": min,
 }
-_SAME_ENTRIES = ("Reshape", "Squeeze", "ExpandDims", "Cast", "EnsureShape", "StopGradient")
-# Where ops have the operand that spells out their result's shape.
-_SHAPE_OPERAND = {
-    "Reshape": 1, "BroadcastTo": 1, "Fill": 0, "RandomUniform": 0, "RandomStandardNormal": 0,
-    "StatelessRandomUniformV2": 0, "StatelessRandomNormalV2": 0, "StridedSliceGrad": 0,
-    "ScatterNd": 2, "Conv2DBackpropInput": 0,
-}  # fmt: skip
+_SAME_ENTRIES = traits.RESHAPES | {"Cast", "EnsureShape", "StopGradient"}
 
 
 def spelled_dims(node: Node, operands: Sequence[Fact]) -> Entries | None:
     """The result's dimensions, if an operand lists them; None for Reshape's -1."""
-    fact = operands[_SHAPE_OPERAND[node.op]] if node.op in _SHAPE_OPERAND else None
+    fact = operands[SHAPE_OPERAND[node.op]] if node.op in SHAPE_OPERAND else None
     if fact is None or fact.contents is None or fact.dims == ():
         return None
     if node.op == "Conv2DBackpropInput" and len(fact.contents) != 4:
@@ -107,7 +103,7 @@ def _select(node: Node, entries: Entries, numbers: list[list[int]]) -> Entries |
     attrs = node.attrs
     if node.op == "GatherV2" and all(0 <= i < len(entries) for i in numbers[0]):
         return tuple(entries[i] for i in numbers[0])
-    if node.op not in ("StridedSlice", "Slice") or any(len(part) != 1 for part in numbers):
+    if node.op not in traits.SLICES or any(len(part) != 1 for part in numbers):
         return None
     if node.op == "Slice":
         (begin,), (size,) = numbers

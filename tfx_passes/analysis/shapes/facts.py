@@ -86,7 +86,7 @@ def static(entries: Iterable[Dim | None]) -> tuple[int | None, ...]:
 
 
 def of_shape(shape: tf.TensorShape) -> Fact:
-    return UNKNOWN if shape.rank is None else Fact(tuple(shape))
+    return UNKNOWN if shape.rank is None else Fact(tuple(shape.as_list()))
 
 
 def _join_entries(a: Entries | None, b: Entries | None) -> Entries | None:
@@ -177,8 +177,10 @@ class SymbolTable:
             held = tuple(of_shape(shape) for _, shape in value.handle_data)
             return Fact((), store=Store(held) if held else fact.store)
         if declared.rank is not None:
-            known = dims if dims is not None and len(dims) == declared.rank else declared
-            dims = tuple(b if a is None else a for a, b in zip(declared, known, strict=True))
+            sizes = declared.as_list()
+            if None in sizes and dims is not None and len(dims) == len(sizes):
+                sizes = [b if a is None else a for a, b in zip(sizes, dims, strict=True)]
+            dims = tuple(sizes)
         if dims is None:
             return fact._replace(contents=None)
         if None in dims:
@@ -187,20 +189,18 @@ class SymbolTable:
                 for axis, dim in enumerate(dims)
             )
         count = 1 if dims == () else dims[0] if len(dims) == 1 else None
-        if value.dtype not in _INDEX_TYPES or not isinstance(count, int) or count > MAX_CONTENTS:
-            return fact._replace(
-                dims=dims, contents=None, runtime=fact.runtime or _any_runtime(dims)
-            )
+        if value.dtype not in INDEX_TYPES or not isinstance(count, int) or count > MAX_CONTENTS:
+            return Fact(dims, None, fact.constant, fact.runtime or _any_runtime(dims), fact.store)
         entries = fact.contents if fact.contents and len(fact.contents) == count else [None] * count
         contents = tuple(
             self.fresh(value, True, position, depth, fact.runtime) if entry is None else entry
             for position, entry in enumerate(entries)
         )
-        return fact._replace(dims=dims, contents=contents, runtime=_any_runtime(contents))
+        return Fact(dims, contents, fact.constant, _any_runtime(contents), fact.store)
 
 
 def _any_runtime(entries: Entries) -> bool:
     return any(isinstance(entry, Symbol) and entry.runtime for entry in entries)
 
 
-_INDEX_TYPES = (tf.int32, tf.int64)
+INDEX_TYPES = frozenset({tf.int32, tf.int64})

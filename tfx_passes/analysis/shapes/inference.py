@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from functools import reduce
 
-import tensorflow as tf
-
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.shapes.containers import container_results
 from tfx_passes.analysis.shapes.contents import result_contents, spelled_dims
 from tfx_passes.analysis.shapes.facts import (
+    INDEX_TYPES,
     MAX_CONTENTS,
     UNKNOWN,
     Dim,
@@ -24,13 +23,11 @@ from tfx_passes.analysis.shapes.facts import (
     outside,
 )
 from tfx_passes.analysis.shapes.probing import result_dims
-from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, region_of
+from tfx_passes.ir import Function, Loop, Module, Node, Region, Tensor, Value, region_of
 from tfx_passes.ir.op_defs import op_def
-
-_SIZED_BY_OPERANDS = frozenset({
-    "Pad", "PadV2", "MirrorPad", "Tile", "Reshape", "SpaceToBatchND", "BatchToSpaceND", "SplitV",
-    "ResizeBilinear", "ResizeNearestNeighbor",
-})  # fmt: skip
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops import traits
+from tfx_passes.ops.operands import SIZED_BY_OPERANDS
 
 
 class Shapes:
@@ -47,6 +44,7 @@ class Shapes:
         self._symbols = SymbolTable()
         self._calls = CallGraph(module)
         self._stable_carries = stable_carries
+        self._last_operands: dict[Node, list[Fact]] = {}
         self._orders: dict[Function, list[Node]] = {}
         for function in module.editable_functions():
             if not self._calls.parent(function):
@@ -71,17 +69,21 @@ class Shapes:
     def _walk(self, function: Function, depth: int) -> None:
         if function not in self._orders:
             self._orders[function] = function.sorted_nodes()
-        has_cycles = op_facts.has_v1_control_flow(function)
+        has_cycles = has_v1_control_flow(function)
         for node in self._orders[function]:
             operands = [self[value] for value in node.inputs]
+            if self._last_operands.get(node) == operands:
+                continue  # A further round of a loop has told nothing new of this node.
+            self._last_operands[node] = operands
             if region := region_of(node):
                 results = self._region_results(region, operands[region.selectors :], depth)
             elif has_cycles:
                 results = [UNKNOWN] * len(node.outputs)
             else:
                 results = self._op_results(node, operands)
-            given = node.op in op_facts.FEEDS or _is_sized_while_compiling(node, operands)
-            given = given or (not has_cycles and self._hides_plain_sizes(node, operands))
+            given = node.op in traits.FEEDS or _is_sized_while_compiling(node, operands)
+            if (region or node.pinned) and not (given or has_cycles):
+                given = self._hides_plain_sizes(node, operands)
             for value, fact in zip(node.outputs, results, strict=True):
                 self._bind(value, fact, depth, given)
 
@@ -107,13 +109,13 @@ class Shapes:
 
     def _op_results(self, node: Node, operands: list[Fact]) -> list[Fact]:
         op = node.op
-        if op in op_facts.FEEDS:
+        if op in traits.FEEDS:
             return [of_shape(node.attrs["shape"])._replace(runtime=False)]
         if node.pinned and op != "VarHandleOp":
             return [UNKNOWN] * len(node.outputs)
         if op == "Const":
-            return [_constant_fact(node)]
-        if op in ("Identity", "IdentityN") and not any(value.is_ref for value in node.inputs):
+            return [_constant_fact(node.attrs["value"])]
+        if op in traits.IDENTITIES and not any(value.is_ref for value in node.inputs):
             return operands
         if (results := container_results(node, operands)) is not None:
             return results
@@ -127,7 +129,7 @@ class Shapes:
         ]
 
     def _contents(self, node: Node, index: int, operands: list[Fact]) -> Entries | None:
-        if node.outputs[index].dtype not in (tf.int32, tf.int64):
+        if node.outputs[index].dtype not in INDEX_TYPES:
             return None
         return result_contents(node, index, operands, self._symbols)
 
@@ -179,7 +181,7 @@ class Shapes:
 
 def _is_sized_while_compiling(node: Node, operands: list[Fact]) -> bool:
     """XLA evaluates the operands that size these ops, if they come from the model's inputs."""
-    return node.op in _SIZED_BY_OPERANDS and not any(
+    return node.op in SIZED_BY_OPERANDS and not any(
         fact.dims is None
         or any(isinstance(dim, Symbol) and dim.runtime for dim in fact.dims)
         or (position > 0 and fact.runtime)
@@ -187,10 +189,12 @@ def _is_sized_while_compiling(node: Node, operands: list[Fact]) -> bool:
     )
 
 
-def _constant_fact(node: Node) -> Fact:
-    tensor = node.attrs["value"]
-    if not tensor.is_small:
-        return Fact(tensor.shape, runtime=False)
+def _constant_fact(tensor: Tensor) -> Fact:
+    return _small_constant_fact(tensor) if tensor.is_small else Fact(tensor.shape, runtime=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def _small_constant_fact(tensor: Tensor) -> Fact:
     is_short = tensor.dtype.is_integer and len(tensor.shape) <= 1 and tensor.size <= MAX_CONTENTS
     contents = tuple(tensor.numpy().ravel().tolist()) if is_short else None
     # Shape functions read integers; leaving weights out lets equal layers share an answer.

@@ -10,11 +10,16 @@ Only the call without substitutes ever yields a static dimension.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import tensorflow as tf
 
 from tfx_passes.analysis.shapes.facts import Dim, Entries, Fact, Symbol, SymbolTable
-from tfx_passes.ir import Node
-from tfx_passes.ir.kernels import Dims, Operand, infer_shapes, public_attrs
+from tfx_passes.ir import Node, Value
+from tfx_passes.ir.kernels import AttrKey, Dims, Operand, infer_shapes, public_attrs
 
 # Multiples of 24, so that common splits and strides divide them.
 _RISING = [24 * p for p in (5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)]
@@ -32,7 +37,58 @@ def result_dims(node: Node, operands: Sequence[Fact], symbols: SymbolTable) -> l
         return [(*indices, *held[node.attrs["batch_dims"] + 1 :])]
     if node.op == "StridedSlice":
         operands = _without_dropped_indices(node, operands)
-    return _Probe(node, operands).dims(symbols)
+    # Layers repeat, so the answer is found once for operands that differ only in their symbols.
+    stand_ins: dict[Symbol, Symbol] = {}
+
+    def stand_in(symbol: Symbol) -> Symbol:
+        return stand_ins.setdefault(symbol, _stand_in(len(stand_ins), symbol.runtime))
+
+    attrs, dtypes = public_attrs(node.attrs), tuple(value.dtype for value in node.inputs)
+    answer = _probe(node.op, attrs, dtypes, tuple(_renamed(fact, stand_in) for fact in operands))
+    if answer is None:
+        return [None] * len(node.outputs)
+    original = {new: old for old, new in stand_ins.items()}.__getitem__
+
+    def actual(dim: Dim | _Derived | None, value: Value, axis: int) -> Dim | None:
+        if isinstance(dim, _Derived):
+            recipe = tuple(_renamed(fact, original) for fact in dim.recipe)
+            return symbols.derived(value, False, axis, (node.op, attrs), recipe, dim.preserving)
+        return original(dim) if isinstance(dim, Symbol) else dim
+
+    return [
+        None if dims is None else tuple(actual(dim, value, axis) for axis, dim in enumerate(dims))
+        for value, dims in zip(node.outputs, answer, strict=True)
+    ]
+
+
+class _Derived(NamedTuple):
+    """What a derived symbol is made of."""
+
+    recipe: tuple[Fact, ...]
+    preserving: bool
+
+
+_Answer = list[tuple[Dim | _Derived | None, ...] | None] | None
+
+
+@functools.cache
+def _stand_in(number: int, runtime: bool) -> Symbol:
+    return Symbol(cast(Value, None), False, number, 0, runtime)
+
+
+def _renamed(fact: Fact, rename: Callable[[Symbol], Symbol]) -> Fact:
+    dims, contents = (
+        entries and tuple([rename(e) if isinstance(e, Symbol) else e for e in entries])
+        for entries in (fact.dims, fact.contents)
+    )
+    return Fact(dims, contents, fact.constant)
+
+
+@functools.lru_cache(maxsize=2**14)
+def _probe(
+    op: str, attrs: AttrKey, dtypes: tuple[tf.DType, ...], operands: tuple[Fact, ...]
+) -> _Answer:
+    return _Probe(op, attrs, dtypes, operands).dims()
 
 
 def _without_dropped_indices(node: Node, operands: Sequence[Fact]) -> list[Fact]:
@@ -48,11 +104,14 @@ def _without_dropped_indices(node: Node, operands: Sequence[Fact]) -> list[Fact]
     return [operands[0], blank(operands[1], 0), blank(operands[2], 1), operands[3]]
 
 
+@dataclass
 class _Probe:
-    def __init__(self, node: Node, operands: Sequence[Fact]) -> None:
-        self.node, self.op, self.attrs = node, node.op, public_attrs(node.attrs)
-        self.dtypes = [value.dtype for value in node.inputs]
-        self.operands = tuple(Fact(f.dims, f.contents, f.constant) for f in operands)
+    op: str
+    attrs: AttrKey
+    dtypes: tuple[tf.DType, ...]
+    operands: tuple[Fact, ...]
+
+    def __post_init__(self) -> None:
         self.symbols = list(dict.fromkeys(s for fact in self.operands for s in fact.symbols()))
 
     def run(self, numbers: Mapping[Symbol, int]) -> list[Dims] | None:
@@ -67,14 +126,14 @@ class _Probe:
         )
         return infer_shapes(self.op, self.attrs, operands)
 
-    def dims(self, table: SymbolTable) -> list[Entries | None]:
+    def dims(self) -> _Answer:
         static = self.run({})
         if static is None:
-            return [None] * len(self.node.outputs)
+            return None
         if not 0 < len(self.symbols) <= len(_FALLING) or all(None not in (d or ()) for d in static):
             return list(static)
         return [
-            dims and tuple(self._resolve(index, axis, table) if dim is None else dim
+            dims and tuple(self._resolve(index, axis) if dim is None else dim
                            for axis, dim in enumerate(dims))
             for index, dims in enumerate(static)
         ]  # fmt: skip
@@ -91,7 +150,7 @@ class _Probe:
             for a, b in (_PAIR, _PAIR[::-1])
         ]
 
-    def _resolve(self, index: int, axis: int, table: SymbolTable) -> Dim | None:
+    def _resolve(self, index: int, axis: int) -> Dim | _Derived | None:
         distinct = [self._sample(numbers, index, axis) for numbers in (_RISING, _FALLING)]
         equal = self._sample([_EQUAL] * len(self.symbols), index, axis)
         if distinct[0] is None and equal is None:
@@ -104,9 +163,7 @@ class _Probe:
                 matches = distinct == numbers
             if matches and self._may_pass_through(symbol, index, axis):
                 return symbol
-        value, computation = self.node.outputs[index], (self.op, self.attrs)
-        recipe = self._without_idle_symbols(index, axis, equal)
-        return table.derived(value, False, axis, computation, recipe, equal == _EQUAL)
+        return _Derived(self._without_idle_symbols(index, axis, equal), equal == _EQUAL)
 
     def _without_idle_symbols(self, index: int, axis: int, equal: int | None) -> tuple[Fact, ...]:
         """Keep a run-time size on one axis from making the other axes look run-time too."""

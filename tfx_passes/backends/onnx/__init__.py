@@ -4,7 +4,6 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfx_passes.analysis.op_facts import NATIVE_LIST_MARK
 from tfx_passes.backends.backend import Backend
 from tfx_passes.backends.onnx.legality import LEGALITY
 from tfx_passes.backends.onnx.runtime import ONNXRUNTIME
@@ -21,7 +20,8 @@ from tfx_passes.backends.tensorflow.frozen import (
     ONLY_FOR_STORED_MODELS,
     VARIABLES,
 )
-from tfx_passes.base import Needs
+from tfx_passes.ops.lists import NATIVE_LIST_MARK
+from tfx_passes.rewriting.context import Needs
 
 _OTHER_LISTS = dataclasses.replace(
     TENSOR_LISTS,
@@ -46,7 +46,7 @@ ONNX = Backend(
     Needs(
         collects_by="scan_outputs",
         keeps_table=lambda table: table.attrs["key_dtype"] is tf.string,
-        float_weights=True,
+        float_weights_advice="quantize the .onnx file with onnxruntime.quantization",
     ),
     folds=True,
     only_for_stored_models=ONLY_FOR_STORED_MODELS,

@@ -4,29 +4,23 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.base import Context, Pass, structured_functions
-from tfx_passes.ir import Module, Node
+from tfx_passes.ir import Node
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import Rule, RulePass, has_op
+from tfx_passes.rewriting.patterns import Op
 from tfx_passes.rules import replace_by_rule
 
-DRAWS = (
-    "Multinomial",
-    "RandomShuffle",
-    "RandomStandardNormal",
-    "RandomUniform",
-    "RandomUniformInt",
-)
 _SEPARATE = "_tfx_separate"
 
 
 @dataclass(frozen=True)
-class SeparateDraws(Pass):
+class SeparateDraws(RulePass):
     """Keep random ops independent in ONNX, of each other and of the last time that the model ran.
 
         uniform() - uniform()    ->    (uniform(seed=a) + s) % 1 - (uniform(seed=b) + t) % 1
@@ -38,24 +32,15 @@ class SeparateDraws(Pass):
 
     name = "separate-draws"
 
-    def run(self, module: Module, context: Context) -> None:
-        if not _draws(module, context):
-            return
-        CallGraph(module).unshare_all()
-        for node in _draws(module, context):
-            if node.pinned:
-                context.declined(node, "the model refers to this node by name")
-            else:
-                _separate(node)
-                context.changed("draws separated")
+    def rules(self, context: Context) -> Iterator[Rule]:
+        if has_op(context.module, DRAWS):
+            context.calls.unshare_all()  # Each call is to have seeds of its own.
+            context.invalidate()
+        shared = Op(DRAWS, where=lambda node: _SEPARATE not in node.attrs)
+        yield Rule(shared, _separate, "draws separated")
 
 
-def _draws(module: Module, context: Context) -> list[Node]:
-    nodes = (node for function in structured_functions(module, context) for node in function.nodes)
-    return [node for node in nodes if node.op in DRAWS and _SEPARATE not in node.attrs]
-
-
-def _separate(node: Node) -> None:
+def _separate(node: Node, context: Context) -> bool:
     given = node.attrs["seed"], node.attrs["seed2"]
     # In onnxruntime the numbers for seed 2 are those for seed 1, doubled. So seeds are scattered.
     seeds = random.Random(str(given if any(given) else (node.function.name, node.name)))
@@ -64,6 +49,7 @@ def _separate(node: Node) -> None:
             new.attrs[_SEPARATE] = True
         if new.op == "RandomUniform":
             new.attrs.update(seed=1, seed2=seeds.randrange(1, 2**24))
+    return True
 
 
 def _fractions(shape: tf.Tensor, is_seeded: bool) -> tf.Tensor:
@@ -117,3 +103,4 @@ _RULES: dict[str, Callable[..., tf.Tensor]] = {
     "RandomUniform": _uniform,
     "RandomUniformInt": _integers,
 }
+DRAWS = tuple(_RULES)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.backends import shared_faults as shared
-from tfx_passes.backends.faults import Faults
+from tfx_passes.backends.legality import shared_faults as shared
+from tfx_passes.backends.legality.faults import Faults
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.convolution import cut_to_size, pad_then_convolve, reaches_of
@@ -18,6 +18,7 @@ from tfx_passes.lowerings.tensors import (
     same_op,
     sizes,
 )
+from tfx_passes.ops.einsum import ellipsis_rank, terms
 
 raw = tf.raw_ops
 FAULTS = Faults()
@@ -31,11 +32,11 @@ def _is_arithmetic_select(node: Node) -> bool:
 
 
 def _is_unusual_equation(node: Node) -> bool:
-    operands = node.attrs["equation"].decode().replace(" ", "").partition("->")[0]
+    operands, _ = terms(node.attrs["equation"])
     # How many axes each operand's ellipsis stands for.
     spares = {
-        (value.shape.rank or 0) - len(labels.replace(".", ""))
-        for value, labels in zip(node.inputs, operands.split(","), strict=True)
+        ellipsis_rank(labels, value.shape.rank or 0)
+        for value, labels in zip(node.inputs, operands, strict=True)
         if "..." in labels
     }
     return shared.makes_diagonal(node) or len(spares) > 1

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfx_passes.backends.forms import read_table
-from tfx_passes.backends.legality import Legality
+from tfx_passes.backends.legality.forms import read_table
+from tfx_passes.backends.legality.shared_faults import has_bfloat16
+from tfx_passes.backends.legality.table import Legality
 from tfx_passes.backends.onnx import (
     measured,
     rewrites,  # noqa: F401 - It enters its faults.
@@ -13,7 +14,6 @@ from tfx_passes.backends.onnx import (
 )
 from tfx_passes.backends.onnx.draws import DRAWS
 from tfx_passes.backends.onnx.faults import FAULTS
-from tfx_passes.backends.shared_faults import has_bfloat16
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.table import is_real
 

@@ -8,20 +8,38 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.op_facts import NATIVE_LIST_MARK
+from controlflow.optimize.lstm.pattern import CellPattern, Step
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.analysis.trip_counts import Counting
-from tfx_passes.base import Context, Pass, structured_functions
-from tfx_passes.ir import Builder, Cloner, Loop, Module, Node, Value, loops_in
+from tfx_passes.ir import Builder, Cloner, Loop, Node, loops_in
+from tfx_passes.ir.regions import LOOP_OPS
 from tfx_passes.lowerings.padding import zeros_along
+from tfx_passes.ops import traits
+from tfx_passes.ops.lists import NATIVE_LIST_MARK
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass
+from tfx_passes.rewriting.patterns import Op
 from tfx_passes.rules import splice
 
 _ACTIVATIONS = ("Sigmoid", "Tanh", "Relu")
 
 
+def _is_as_keras_makes_it(node: Node) -> bool:
+    is_transposed = node.attrs.get("transpose_a") or node.attrs.get("transpose_b")
+    return not (is_transposed or node.is_protected)
+
+
+_CELL = CellPattern(_ACTIVATIONS, _ACTIVATIONS, where=_is_as_keras_makes_it)
+_PRODUCTS = Op(
+    traits.ADDS,
+    Op("MatMul", name="of_x", where=_is_as_keras_makes_it),
+    Op("MatMul", name="of_h", where=_is_as_keras_makes_it),
+    where=_is_as_keras_makes_it,
+)
+
+
 @dataclass(frozen=True)
-class ExposeLstmToOnnx(Pass):
+class ExposeLstmToOnnx(RulePass):
     """Leave a Keras LSTM in the form for which tf2onnx emits ONNX's LSTM op.
 
         while: w = const; step(read(xs), w)    ->    w = const; while (w): step(read(xs), w)
@@ -33,21 +51,22 @@ class ExposeLstmToOnnx(Pass):
 
     name = "expose-lstm-to-onnx"
 
-    def run(self, module: Module, context: Context) -> None:
-        loops = [loop for f in structured_functions(module, context) for loop in loops_in(f)]
-        cells = [cell for loop in loops for cell in _cells(loop)]
+    def rules(self, context: Context) -> Iterator[Rule]:
+        loops = (loop for function in context.module.functions() for loop in loops_in(function))
+        cells = {loop.node: cell for loop in loops if (cell := _cell_of(loop))}
         if not cells:
             return
-        calls, shapes = CallGraph(module), Shapes(module)
+        calls, shapes = context.calls, context.shapes
         counting = Counting(shapes, calls)
-        for cell in cells:
+
+        def expose(node: Node, context: Context) -> bool:
+            cell = cells[node]
             if not calls.is_private(cell.loop) or not _takes_every_step(cell, shapes, counting):
-                context.declined(
-                    cell.loop.node, "it is not one pass over its input; it stays a loop"
-                )
-            else:
-                _expose(cell)
-                context.changed("LSTMs exposed")
+                raise DeclineError("it is not one pass over its input; it stays a loop")
+            _expose(cell)
+            return True
+
+        yield Rule(Op(LOOP_OPS, where=cells.__contains__), expose, "LSTMs exposed")
 
 
 @dataclass
@@ -58,53 +77,52 @@ class _Cell:
     weighted: list[Node]  # Each has a constant as its second operand.
 
 
-class _MismatchError(Exception):
-    pass
-
-
-def _operands(value: Value, *ops: str) -> list[Value]:
-    node = value.node
-    is_transposed = node.attrs.get("transpose_a") or node.attrs.get("transpose_b")
-    _require(node.op in ops and not is_transposed and not node.has_custom_gradient)
-    return node.inputs
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise _MismatchError
-
-
-def _cells(loop: Loop) -> Iterator[_Cell]:
+def _cell_of(loop: Loop) -> _Cell | None:
+    """The loop's cell, if its gates are split from ``x @ W + h @ R + b`` just as Keras does it."""
     writes = [node for node in loop.body.nodes if node.op == "TensorListSetItem"]
-    try:
-        _require(len(writes) == 1 and NATIVE_LIST_MARK not in writes[0].attrs)
-        yield _match(loop, writes[0])
-    except _MismatchError:
-        return
+    if len(writes) != 1 or NATIVE_LIST_MARK in writes[0].attrs:
+        return None
+    (write,) = writes
+    step = _CELL.step(write.inputs[2].node)
+    if step is None or step.new_h.dtype != tf.float32 or not _is_in_keras_order(step):
+        return None
+    axis, total = step.gates[0].node.inputs[0].node.inputs
+    biases = [total.node] if total.node.op == "BiasAdd" else []
+    both = (total.node.inputs[0] if biases else total).node
+    names = _PRODUCTS.match(both)
+    if names is None or both.inputs != [names["of_x"], names["of_h"]]:
+        return None
+    weighted = [*biases, *(product.node for product in both.inputs)]
+    x, h = (product.node.inputs[0] for product in both.inputs)
+    results = [value.source() for value in loop.body.results]
+    carried = dict(zip(loop.body.params, results, strict=True))
+    is_right = (
+        (constant := axis.constant())
+        and constant.numpy().item() in (1, -1)
+        and all(node.inputs[1].constant() for node in weighted)
+        and x.node.op == "TensorListGetItem"
+        and carried.get(x.node.inputs[0]) is x.node.inputs[0]
+        and (carried.get(h), carried.get(step.c)) == (step.new_h, step.new_c)
+        and carried.get(write.inputs[0]) is write.output
+        and results.count(write.output) == 1
+    )
+    return _Cell(loop, x.node, write, weighted) if is_right else None
 
 
-def _match(loop: Loop, write: Node) -> _Cell:
-    """h = o * tanh(c), c = f * c + i * g, with i, f, g, o from split(x @ W + h @ R + b)."""
-    new_h = write.inputs[2]
-    o, squashed = _operands(new_h, "Mul")
-    (new_c,) = _operands(squashed, *_ACTIVATIONS)
-    kept, added = _operands(new_c, "Add", "AddV2")
-    (f, c), (i, g) = _operands(kept, "Mul"), _operands(added, "Mul")
-    gates = [_operands(gate, *_ACTIVATIONS)[0] for gate in (i, f, g, o)]
-    axis, total = _operands(gates[0], "Split")
-    _require(gates == gates[0].node.outputs and i.node.op == f.node.op == o.node.op)
-    _require((constant := axis.constant()) and constant.numpy().item() in (1, -1))
-    weighted = [total.node] if total.node.op == "BiasAdd" else []
-    products = _operands(total.node.inputs[0] if weighted else total, "Add", "AddV2")
-    x, h = (_operands(product, "MatMul")[0] for product in products)
-    weighted += [product.node for product in products]
-    _require(all(node.inputs[1].constant() for node in weighted) and new_h.dtype == tf.float32)
-    params, results = loop.body.params, [value.source() for value in loop.body.results]
-    carried = dict(zip(params, results, strict=True))
-    items = _operands(x, "TensorListGetItem")[0]
-    _require(carried.get(h) is new_h and carried.get(c) is new_c and carried.get(items) is items)
-    _require(carried.get(write.inputs[0]) is write.output and results.count(write.output) == 1)
-    return _Cell(loop, x.node, write, weighted)
+def _is_in_keras_order(step: Step) -> bool:
+    """tf2onnx goes by the positions of operands, and takes the parts of the split as i, f, g, o."""
+    i, f, g, o = step.gates
+    kept, added = (value.node for value in step.new_c.node.inputs)
+    first, squashed = step.new_h.node.inputs
+    split = i.node.inputs[0].node
+    return (
+        [first, *squashed.node.inputs] == [o, step.new_c]
+        and [*kept.inputs, *added.inputs] == [f, step.c, i, g]
+        and i.node.op == f.node.op == o.node.op
+        and split.op == "Split"
+        and not split.is_protected
+        and split.outputs == [gate.node.inputs[0] for gate in step.gates]
+    )
 
 
 def _takes_every_step(cell: _Cell, shapes: Shapes, counting: Counting) -> bool:

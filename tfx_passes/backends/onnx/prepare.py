@@ -7,13 +7,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.op_facts import NATIVE_LIST_MARK
 from tfx_passes.analysis.trip_counts import conjuncts
 from tfx_passes.backends.onnx.rewrites import once_simplified
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Branch, Builder, Function, Loop, Module, Value, regions_in
 from tfx_passes.ir.loop_edits import has_counter, prepend_counter
 from tfx_passes.ir.names import Namer
+from tfx_passes.ops.lists import NATIVE_LIST_MARK
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 _COPY = "_tfx_copy"
 

@@ -6,16 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfx_passes.backends.legality.shared_faults import is_folded
 from tfx_passes.backends.onnx.faults import FAULTS
-from tfx_passes.backends.shared_faults import is_folded
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.slices import masks_in
-from tfx_passes.lowerings.tensors import rank
+from tfx_passes.lowerings.tensors import lasting_copy, rank
+from tfx_passes.ops import traits
 
 raw = tf.raw_ops
-_RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
-_NEUTRAL = {"Add": 0, "AddV2": 0, "BiasAdd": 0, "Sub": 0, "Mul": 1, "RealDiv": 1}
 _MAY_DO_NOTHING = (
     "Cast", "CheckNumerics", "EnsureShape", "Pad", "ReverseV2", "Slice", "Snapshot",
     "StopGradient", "StridedSlice", "Tile", "Transpose",
@@ -28,7 +27,7 @@ def may_merge_wrongly(node: Node) -> bool:
     shape = node.output.shape
     if node.inputs[1].constant() or (shape.rank is not None and shape.as_list().count(None) < 2):
         return False
-    return once_simplified(node.inputs[0].source()).node.op in _RESHAPES
+    return once_simplified(node.inputs[0].source()).node.op in traits.RESHAPES
 
 
 def once_simplified(value: Value) -> Value:
@@ -40,9 +39,11 @@ def once_simplified(value: Value) -> Value:
 
 def _same_once_simplified(node: Node) -> Value | None:
     """The operand of an op that the converter may find to do nothing."""
-    if node.op in _NEUTRAL:
+    if node.op in traits.NEUTRAL_OPERAND:
         for operand, other in (node.inputs, node.inputs[::-1]):
-            if (constant := other.constant()) and (constant.numpy() == _NEUTRAL[node.op]).all():
+            if (constant := other.constant()) and (
+                constant.numpy() == traits.NEUTRAL_OPERAND[node.op]
+            ).all():
                 return operand
     keeps_shape = node.op in _MAY_DO_NOTHING and node.inputs[0].shape == node.output.shape
     return node.inputs[0] if keeps_shape or node.op == "Identity" else None
@@ -142,4 +143,4 @@ def undoes_rounding(node: Node) -> bool:
 
 @FAULTS.avoids("Cast", "skips the rounding to float16", undoes_rounding)
 def cast_a_copy(x: tf.Tensor, DstT: tf.DType) -> tf.Tensor:
-    return tf.cast(tf.gather(tf.expand_dims(x, 0), 0), DstT)
+    return tf.cast(lasting_copy(x), DstT)

@@ -7,7 +7,7 @@ import math
 import tensorflow as tf
 
 from tfx_passes.analysis.ranges import range_of
-from tfx_passes.backends import shared_faults as shared
+from tfx_passes.backends.legality import shared_faults as shared
 from tfx_passes.backends.onnx.faults import FAULTS
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey

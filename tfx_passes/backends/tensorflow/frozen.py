@@ -1,14 +1,12 @@
 """The ``frozen`` target, and the part of it that other targets without variables share."""
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.backends.backend import Backend, Obstacle
 from tfx_passes.backends.pieces import SIMPLIFY, STRUCTURE, UNFUSE_LSTMS
 from tfx_passes.backends.tensorflow.runtime import TENSORFLOW
+from tfx_passes.ops.state import is_variable_op
 
 # `freeze` runs last, and says of each variable that is left why neither pass could take it.
-VARIABLES = Obstacle(
-    "this target has no variables", "freeze", lambda node: op_facts.is_variable_op(node.op)
-)
+VARIABLES = Obstacle("this target has no variables", "freeze", lambda node: is_variable_op(node.op))
 
 # Expects `keep-signatures` and structured control flow, and leaves work for `prune`.
 REMOVE_VARIABLES = ("state-to-io", "freeze")

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.backends.runtime import Arrays, Run, Runtime, tags_of
-from tfx_passes.io.locating import for_tensorflow
+from tfx_passes.formats.disk.locating import for_tensorflow
 
 
 def load(path: Path) -> Any:

@@ -16,7 +16,7 @@ from tfx_passes.backends.tensorflow.frozen import (
 )
 from tfx_passes.backends.tflite.legality import LEGALITY
 from tfx_passes.backends.tflite.runtime import LITERT
-from tfx_passes.base import Needs
+from tfx_passes.rewriting.context import Needs
 
 TFLITE = Backend(
     "tflite",
@@ -39,7 +39,10 @@ TFLITE = Backend(
     LITERT,
     (TF1_CONTROL_FLOW, TF1_TENSOR_ARRAYS, VARIABLES, TENSOR_LISTS, CASES),
     LEGALITY,
-    Needs(scatters_well=False, float_weights=True),
+    Needs(
+        scatters_well=False,
+        float_weights_advice="set converter.optimizations = [tf.lite.Optimize.DEFAULT]",
+    ),
     folds=True,
     only_for_stored_models=ONLY_FOR_STORED_MODELS,
     required=(

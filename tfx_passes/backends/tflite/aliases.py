@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-import tensorflow as tf
-
 from tfx_passes.analysis.ranges import range_of
 from tfx_passes.ir import Function, Node, Value, region_of
+from tfx_passes.ops import traits
 
 # The converter has no rule by which these give back an operand.
 _ALWAYS_STAY = frozenset({
@@ -15,15 +14,8 @@ _ALWAYS_STAY = frozenset({
     "GreaterEqual", "Less", "LessEqual", "LogSoftmax", "MatMul", "OnesLike", "Range", "Shape",
     "Sigmoid", "Sin", "Size", "Softmax", "Tanh", "Where", "ZerosLike",
 })  # fmt: skip
-# These stay unless an operand is a constant with this value.
-_NEUTRAL = {"Add": 0, "AddV2": 0, "BiasAdd": 0, "Sub": 0, "Mul": 1, "RealDiv": 1, "Div": 1}
 # Their results may be constants whatever their operands are.
-_NEED_ONLY_SHAPES = ("OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike")
-
-
-def lasting_copy(tensor: tf.Tensor) -> tf.Tensor:
-    """A copy that the converter does not see through."""
-    return tf.gather(tf.expand_dims(tensor, 0), 0)
+_NEED_ONLY_SHAPES = traits.SHAPE_QUERIES | traits.FILLED_LIKE
 
 
 def outlines(function: Function) -> dict[Value, frozenset[str | Value]]:
@@ -71,9 +63,13 @@ class Aliases:
             return [node.inputs[value.index]]
         if (region := region_of(node)) and (operand := region.forwarded_operand(value.index)):
             return [operand]
-        if node.op in _NEUTRAL:
+        if node.op in traits.NEUTRAL_OPERAND:
             pairs = zip(node.inputs, reversed(node.inputs), strict=True)
-            return [operand for operand, other in pairs if self._may_be(other, _NEUTRAL[node.op])]
+            return [
+                operand
+                for operand, other in pairs
+                if self._may_be(other, traits.NEUTRAL_OPERAND[node.op])
+            ]
         return node.inputs
 
     def _may_be(self, value: Value, number: int) -> bool:
@@ -85,7 +81,10 @@ class Aliases:
 
     def _follows_constant_step(self, node: Node) -> bool:
         earlier = (value.source().node for value in node.inputs if value in self._varying)
-        return any(n.op in _NEUTRAL and not self._varying.issuperset(n.inputs) for n in earlier)
+        return any(
+            n.op in traits.NEUTRAL_OPERAND and not self._varying.issuperset(n.inputs)
+            for n in earlier
+        )
 
 
 def _may_be_zeroed(node: Node) -> bool:

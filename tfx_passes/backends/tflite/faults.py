@@ -6,9 +6,9 @@ import math
 
 import tensorflow as tf
 
-from tfx_passes.backends import shared_faults as shared
-from tfx_passes.backends.faults import Faults
-from tfx_passes.backends.shared_faults import numbers_of
+from tfx_passes.backends.legality import shared_faults as shared
+from tfx_passes.backends.legality.faults import Faults
+from tfx_passes.backends.legality.shared_faults import numbers_of
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.slices import Masks, masks_in
@@ -22,6 +22,7 @@ from tfx_passes.lowerings.tensors import (
     rank,
     sizes,
 )
+from tfx_passes.ops.operands import channel_axis
 
 raw = tf.raw_ops
 FAULTS = Faults()
@@ -57,7 +58,7 @@ def _overwrites_by_arithmetic(node: Node) -> bool:
 
 
 def _has_open_channels(node: Node) -> bool:
-    return node.inputs[0].shape[-1 if node.attrs["data_format"] == b"NHWC" else 1] is None
+    return node.inputs[0].shape[channel_axis(node.attrs["data_format"])] is None
 
 
 FAULTS.add(

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import FEEDS
-from tfx_passes.base import Context, FunctionPass
 from tfx_passes.ir import Builder, Function, Node, Tensor, Value, ancestors
 from tfx_passes.ir.kernels import evaluate
+from tfx_passes.ops.traits import FEEDS
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass
+from tfx_passes.rewriting.patterns import Op
 from tfx_passes.rules import splice
 
 # They can make an infinity of ordinary numbers, as the log of a mask does.
@@ -23,7 +27,7 @@ _MOST_ENTRIES = 2**24  # Of a tensor that is computed to look for infinities.
 
 
 @dataclass(frozen=True)
-class HideInfinities(FunctionPass):
+class HideInfinities(RulePass):
     """Make infinite constants at run time, since TFLite's converter would make them finite.
 
         where(mask, x, -inf)    ->    where(mask, x, bitcast(bits of -inf + a zero))
@@ -34,24 +38,32 @@ class HideInfinities(FunctionPass):
 
     name = "hide-infinities"
 
-    def run_on(self, function: Function, context: Context) -> None:
-        constants, zero = _Constants(function), None
-        for node in function.sorted_nodes():
-            for value, array, users in constants.clamped(node):
-                with np.errstate(over="ignore"):
-                    single = array.astype(np.float32)
-                if not np.array_equal(single, array, equal_nan=True):
-                    context.declined(
-                        node,
-                        "this float64 constant has an infinity, which TFLite would make finite; "
-                        "round to float32 with --passes=double-to-float",
-                    )
-                    continue
-                builder = Builder(function, f"{value.node.name}/hidden")
-                zero = zero or splice(builder, _opaque_zero)
-                hidden = splice(builder, _from_bits, builder.constant(single.view(np.int32)), zero)
-                value.replace_uses(builder.cast(hidden, value.dtype), value.users.keys() - users)
-                context.changed("constants hidden")
+    def rules(self, context: Context) -> Iterator[Rule]:
+        constants_of = functools.cache(_Constants)
+        zero_in = functools.cache(
+            lambda function: splice(Builder(function, "hidden"), _opaque_zero)
+        )
+
+        def hide(node: Node, context: Context) -> bool:
+            clamped = constants_of(node.function).clamped(node)
+            if clamped is None:
+                return False
+            value, array, users = clamped
+            with np.errstate(over="ignore"):
+                single = array.astype(np.float32)
+            if not np.array_equal(single, array, equal_nan=True):
+                raise DeclineError(
+                    "this float64 constant has an infinity, which TFLite would make finite; "
+                    "round to float32 with --passes=double-to-float"
+                )
+            builder = Builder(node.function, f"{value.node.name}/hidden")
+            bits = builder.constant(single.view(np.int32))
+            hidden = splice(builder, _from_bits, bits, zero_in(node.function))
+            value.replace_uses(builder.cast(hidden, value.dtype), value.users.keys() - users)
+            return True
+
+        floats = Op(_HAVE_POLES | {"Const"}, where=lambda node: node.output.dtype.is_floating)
+        yield Rule(floats, hide, "constants hidden", if_protected="rewrite")
 
 
 def _opaque_zero() -> tf.Tensor:
@@ -80,19 +92,19 @@ class _Constants:
             ):
                 self._order[node] = len(self._order)
 
-    def clamped(self, node: Node) -> list[tuple[Value, np.ndarray, set[Node]]]:
-        """The constants that go wrong at ``node``, each with the users that must not see it."""
-        if not node.outputs or not node.outputs[0].dtype.is_floating or node.pinned:
-            return []
-        if node.op == "Const" or (node.op in _HAVE_POLES and node in self._order):
+    def clamped(self, node: Node) -> tuple[Value, np.ndarray, set[Node]] | None:
+        """The constant that goes wrong at ``node``, with the users that must not see it."""
+        if node.pinned:
+            return None
+        if node in self._order:
             array = self._array(node.output) if node.output.users else None
             if array is not None and np.isinf(array).any():
-                return [(node.output, array, set(node.output.users))]
+                return node.output, array, set(node.output.users)
         elif node.op in ("Div", "RealDiv") and node.inputs[1].node in self._order:
             array = self._array(node.inputs[1])  # The converter multiplies by its reciprocal.
             if array is not None and not array.all():
-                return [(node.inputs[1], array, {node})]
-        return []
+                return node.inputs[1], array, {node}
+        return None
 
     def _array(self, value: Value) -> np.ndarray | None:
         needed = ancestors([value.node], stop=lambda node: node.op == "Const")

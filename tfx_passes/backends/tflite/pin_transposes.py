@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfx_passes.backends.tflite.aliases import lasting_copy
-from tfx_passes.base import Context, FunctionPass
-from tfx_passes.ir import Builder, Function, Node
+from tfx_passes.ir import Builder, Node
+from tfx_passes.lowerings.tensors import lasting_copy
+from tfx_passes.ops import traits
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import Rule, RulePass
+from tfx_passes.rewriting.patterns import Op
 from tfx_passes.rules import splice
 
 # The operand that the converter may end up subtracting from a constant, or dividing one by.
@@ -29,7 +33,7 @@ _PASSES_ON = _MAY_DO_NOTHING | {
 
 
 @dataclass(frozen=True)
-class PinTransposes(FunctionPass):
+class PinTransposes(RulePass):
     """Copy a transposed tensor where TFLite's converter would move the transpose wrongly.
 
         1 - transpose(x)    ->    1 - copy(transpose(x))
@@ -40,23 +44,31 @@ class PinTransposes(FunctionPass):
 
     name = "pin-transposes"
 
-    def run_on(self, function: Function, context: Context) -> None:
+    def rules(self, context: Context) -> Iterator[Rule]:
         transposed: set[Node] = set()
-        for node in function.sorted_nodes():
-            for slot, value in enumerate(list(node.inputs)):
-                if value.node in transposed and _is_spoilt(node, slot):
-                    node.set_input(slot, splice(Builder(function, "pinned"), lasting_copy, value))
-                    context.changed("operands copied")
+
+        def pin(node: Node, context: Context) -> int:
+            slots = [
+                slot
+                for slot, value in enumerate(node.inputs)
+                if value.node in transposed and _is_moved_wrongly(node, slot)
+            ]
+            for slot in slots:
+                builder = Builder(node.function, "pinned")
+                node.set_input(slot, splice(builder, lasting_copy, node.inputs[slot]))
             is_passed_on = any(value.node in transposed for value in node.inputs)
             if node.op == "Transpose" or (is_passed_on and node.op in _PASSES_ON):
                 transposed.add(node)
+            return len(slots)
+
+        yield Rule(Op(None), pin, "operands copied", if_protected="rewrite")
 
 
-def _is_spoilt(node: Node, slot: int) -> bool:
+def _is_moved_wrongly(node: Node, slot: int) -> bool:
     if node.op in ("Squeeze", "Reshape"):
         return slot == 0 and _has_unclear_axes(node)
     is_negated = node.inputs[slot].source().node.op == "Neg"
-    return _COMES_SECOND.get(node.op) == slot or (is_negated and node.op in ("Add", "AddV2"))
+    return _COMES_SECOND.get(node.op) == slot or (is_negated and node.op in traits.ADDS)
 
 
 def _has_unclear_axes(node: Node) -> bool:

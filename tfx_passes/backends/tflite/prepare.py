@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfx_passes.backends.tflite.aliases import Aliases, lasting_copy, outlines
-from tfx_passes.base import Context, FunctionPass
-from tfx_passes.ir import Branch, Builder, Function, Loop, Value, regions_in
+from tfx_passes.backends.tflite.aliases import Aliases, outlines
+from tfx_passes.ir import Branch, Builder, Function, Loop, Node, Value
 from tfx_passes.ir.loop_edits import set_result
+from tfx_passes.ir.regions import BRANCH_OPS, LOOP_OPS
+from tfx_passes.lowerings.tensors import lasting_copy
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import Rule, RulePass
+from tfx_passes.rewriting.patterns import Op
 from tfx_passes.rules import splice
 
 
 @dataclass(frozen=True)
-class PrepareForTflite(FunctionPass):
+class PrepareForTflite(RulePass):
     """Copy the results that LiteRT's loops and branches would silently mix up.
 
         while (a, b): a, b = a + b, a    ->    while (a, b): a, b = a + b, copy(a)
@@ -28,15 +33,17 @@ class PrepareForTflite(FunctionPass):
 
     name = "prepare-for-tflite"
 
-    def run_on(self, function: Function, context: Context) -> None:
-        for region in regions_in(function):
-            if isinstance(region, Loop):
-                context.changed("carries copied", _copy_moved_carries(region))
-            elif isinstance(region, Branch):
-                context.changed("results copied", sum(map(_copy_repeats, region.functions)))
+    def rules(self, context: Context) -> Iterator[Rule]:
+        yield Rule(Op(LOOP_OPS), _copy_moved_carries, "carries copied", if_protected="rewrite")
+        yield Rule(Op(BRANCH_OPS), _copy_in_each_side, "results copied", if_protected="rewrite")
 
 
-def _copy_moved_carries(loop: Loop) -> int:
+def _copy_in_each_side(node: Node, context: Context) -> int:
+    return sum(map(_copy_repeats, Branch(node).functions))
+
+
+def _copy_moved_carries(node: Node, context: Context) -> int:
+    loop = Loop(node)
     body = loop.body
     changing = {param for slot, param in enumerate(body.params) if not loop.is_invariant(slot)}
     aliases = Aliases(body, changing)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.backends.shared_faults import numbers_of
+from tfx_passes.backends.legality.shared_faults import numbers_of
 from tfx_passes.backends.tflite.faults import FAULTS
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
@@ -16,9 +16,11 @@ from tfx_passes.lowerings.tensors import (
     known,
     masked,
     rank,
+    repeated_along,
     same_op,
     sizes,
 )
+from tfx_passes.ops import traits
 
 raw = tf.raw_ops
 _FUSED_ACTIVATIONS = ("Relu", "Relu6", "Maximum", "Minimum", "ClipByValue")
@@ -84,7 +86,7 @@ def tile_by_gather(x: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     rest = known(counts, "number of repeats")
     for axis, length in enumerate(sizes(x)):
         if not isinstance(length, int) and rest[axis] != 1:
-            x = tf.gather(x, tf.range(length * rest[axis]) % tf.maximum(length, 1), axis=axis)
+            x = repeated_along(x, axis, rest[axis])
             rest[axis] = 1
     return x if set(rest) == {1} else tf.tile(x, rest)
 
@@ -187,9 +189,9 @@ def stacks_slices(node: Node) -> bool:
         piece = value.source().node
         if piece.op not in ("Reshape", "Squeeze"):
             return None
-        while piece.op in ("Reshape", "Squeeze", "ExpandDims"):
+        while piece.op in traits.RESHAPES:
             piece = piece.inputs[0].source().node
-        return piece.inputs[0] if piece.op in ("Slice", "StridedSlice") else None
+        return piece.inputs[0] if piece.op in traits.SLICES else None
 
     # Their sources are not compared, as the converter merges equal ones first.
     return len(node.inputs) > 1 and all(sliced(value) for value in node.inputs)

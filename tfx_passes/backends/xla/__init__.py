@@ -14,8 +14,9 @@ from tfx_passes.backends.pieces import (
 )
 from tfx_passes.backends.xla.legality import LEGALITY
 from tfx_passes.backends.xla.runtime import COMPILED
-from tfx_passes.base import Needs
 from tfx_passes.ir import Function, Node, region_of, regions_in
+from tfx_passes.ops import traits
+from tfx_passes.rewriting.context import Needs
 
 # XLA drops assertions, and with them their messages.
 _MAY_HANDLE_STRINGS = ("Const", "Identity", "IdentityN", "Assert")
@@ -34,7 +35,7 @@ def _has_strings(table: Node) -> bool:
 def _needs_xla(function: Function) -> bool:
     """Keras compiles the convolutions that the CPU's kernels lack, and the model relies on that."""
     is_leaf = not regions_in(function)
-    return is_leaf and any(node.op in ("Conv2D", "Conv3D") for node in function.nodes)
+    return is_leaf and any(node.op in traits.DENSE_CONVOLUTIONS for node in function.nodes)
 
 
 _STRINGS = Obstacle(

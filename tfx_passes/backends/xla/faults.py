@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from tfx_passes.backends import shared_faults as shared
-from tfx_passes.backends.faults import Faults
+from tfx_passes.backends.legality import shared_faults as shared
+from tfx_passes.backends.legality.faults import Faults
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.keyed_draws import is_not_plain_words

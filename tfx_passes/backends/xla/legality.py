@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
-from tfx_passes.backends.forms import read_table
-from tfx_passes.backends.legality import Legality
+from tfx_passes.backends.legality.forms import read_table
+from tfx_passes.backends.legality.table import Legality
 from tfx_passes.backends.xla import measured
 from tfx_passes.backends.xla.faults import FAULTS
 

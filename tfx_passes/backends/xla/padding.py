@@ -7,11 +7,13 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
-from tfx_passes.backends.forms import Form
+from tfx_passes.backends.legality.forms import Form
 from tfx_passes.ir import Module, Node
 from tfx_passes.lowerings.padding import opaque
 from tfx_passes.lowerings.table import CannotLowerError
-from tfx_passes.lowerings.tensors import column, sizes
+from tfx_passes.lowerings.tensors import column, rank, repeated_along, sizes
+from tfx_passes.ops import traits
+from tfx_passes.ops.operands import channel_axis
 
 
 def is_padded(dim: Dim | None) -> bool:
@@ -35,9 +37,8 @@ def padded_forms(module: Module) -> dict[Node, Form]:
 
 
 def _tile(x: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    for axis, size in enumerate(sizes(x)):
-        positions = tf.range(size * tf.cast(counts[axis], tf.int32))
-        x = tf.gather(x, positions % tf.maximum(size, 1), axis=axis)
+    for axis in range(rank(x)):
+        x = repeated_along(x, axis, tf.cast(counts[axis], tf.int32))
     return x
 
 
@@ -69,9 +70,9 @@ def special_rule(node: Node, shapes: Shapes) -> Callable[..., tf.Tensor] | None:
     row_sizes = (shapes[node.inputs[0]].dims or ())[len(second.dims or ()) :]
     if node.op == "DynamicPartition" and any(map(is_padded, row_sizes)):
         return _no_rule  # An empty part would have rows as long as their bound.
-    if node.op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
+    if node.op in traits.CONVOLUTIONS:
         dims = shapes[node.inputs[0]].dims or (None, None)
-        channels = dims[-1 if node.attrs["data_format"].endswith(b"C") else 1]
+        channels = dims[channel_axis(node.attrs["data_format"])]
         return _no_rule if any(map(is_padded, (channels, *(second.dims or ())))) else None
     # In a shape or a count, it takes the bound of such a size for the size.
     numbers = second.contents or ()

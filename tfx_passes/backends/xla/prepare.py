@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
-from tfx_passes.backends.legality import is_structural
+from tfx_passes.backends.backend import Backend
+from tfx_passes.backends.legality.table import Legality, is_structural
 from tfx_passes.backends.xla.legality import LEGALITY
 from tfx_passes.backends.xla.padding import is_padded, padded_form, special_rule
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.errors import first_line
-from tfx_passes.ir import Branch, Builder, Loop, Module, Node, region_of
+from tfx_passes.ir import Branch, Builder, Loop, Module, Node
+from tfx_passes.ir.regions import BRANCH_OPS, LOOP_OPS
 from tfx_passes.lowerings.slices import (
     Masks,
     one_axis_at_a_time,
@@ -19,6 +20,10 @@ from tfx_passes.lowerings.slices import (
     with_plain_positions,
 )
 from tfx_passes.lowerings.table import CannotLowerError, lower, lowering_for
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import DeclineError, Rule, apply_rules
+from tfx_passes.rewriting.passes import Pass
+from tfx_passes.rewriting.patterns import Op
 from tfx_passes.rules import replace_by_rule, splice
 
 # TensorFlow sets this only on loops and branches that are traced under jit_compile.
@@ -49,33 +54,40 @@ class PrepareForXla(Pass):
     name = "prepare-for-xla"
 
     def run(self, module: Module, context: Context) -> None:
+        for function in module.editable_functions():
+            for note in filter(None, map(_note_on, function.nodes)):
+                context.note(note)
         # A lowering may be written in ops that have the same fault.
         for _ in range(_MOST_ROUNDS):
-            before = dict(context.report.changes)
+            before = _lowered(context.report.changes)
             context.report.declined.clear()
-            self._round(module, context)
-            if _lowered(context.report.changes) == _lowered(before):
+            # Users first, so that each node's operands are still those that were analysed.
+            apply_rules(_rules(context), context, users_first=True)
+            if _lowered(context.report.changes) == before:
                 return
 
-    def _round(self, module: Module, context: Context) -> None:
-        shapes, calls = Shapes(module, stable_carries=True), CallGraph(module)
-        for function in structured_functions(module, context):
-            may_not_run = any(isinstance(r, Loop | Branch) for r in calls.enclosing(function))
-            # Users first, so that each node's operands are still those that were analysed.
-            for node in reversed(function.sorted_nodes()):
-                if (note := _note_on(node)) and note not in context.report.notes:
-                    context.note(note)
-                if isinstance(region_of(node), Loop | Branch):
-                    context.changed("regions marked", not node.attrs.get(_PASS_CONSTANTS_IN))
-                    node.attrs[_PASS_CONSTANTS_IN] = True
-                elif not node.inputs or node.pinned or node.has_custom_gradient:
-                    continue
-                elif node.op != "StridedSlice":
-                    _rewrite_op(node, shapes, context)
-                elif _split_slice(node, shapes):
-                    context.changed("StridedSlice lowered")
-                elif _NORMALISED not in node.attrs:
-                    context.changed("slices rewritten", _rewrite_slice(node, shapes, may_not_run))
+
+def _rules(context: Context) -> Iterator[Rule]:
+    shapes, calls = Shapes(context.module, stable_carries=True), context.calls
+    backend = context.backend
+    legality = (isinstance(backend, Backend) and backend.legality) or LEGALITY
+
+    def rewrite_slice(node: Node, context: Context) -> bool:
+        may_not_run = any(isinstance(r, Loop | Branch) for r in calls.enclosing(node.function))
+        return _rewrite_slice(node, shapes, may_not_run)
+
+    unmarked = Op(LOOP_OPS | BRANCH_OPS, where=lambda n: not n.attrs.get(_PASS_CONSTANTS_IN))
+    yield Rule(unmarked, _mark, "regions marked", if_protected="rewrite")
+    yield Rule(Op("StridedSlice"), lambda n, _: _split_slice(n, shapes), "{op} lowered", "skip")
+    plain_slice = Op("StridedSlice", where=lambda node: _NORMALISED not in node.attrs)
+    yield Rule(plain_slice, rewrite_slice, "slices rewritten", if_protected="skip")
+    miscounted = Op(None, where=lambda node: _may_count_padding(node, shapes, legality))
+    yield Rule(miscounted, lambda node, _: _avoid_padding(node, shapes), "{op} lowered")
+
+
+def _mark(node: Node, context: Context) -> bool:
+    node.attrs[_PASS_CONSTANTS_IN] = True
+    return True
 
 
 def _lowered(changes: dict[str, int]) -> int:
@@ -95,29 +107,27 @@ def _note_on(node: Node) -> str | None:
     )
 
 
-def _rewrite_op(node: Node, shapes: Shapes, context: Context) -> None:
-    """Lower an op that was not shown to ignore the padding."""
-    legality = context.backend.legality if context.backend else LEGALITY
-    op, rule = node.op, special_rule(node, shapes)
-    if rule is None:
-        form = padded_form(node, shapes)
-        if not form or is_structural(node) or not (legality or LEGALITY).unshown(op, form):
-            return
-        if _is_order_of_axes(node):
-            return
-        rule = lowering_for(node)
+def _may_count_padding(node: Node, shapes: Shapes, legality: Legality) -> bool:
+    if not node.inputs or node.op == "StridedSlice" or is_structural(node):
+        return False
+    if special_rule(node, shapes):
+        return True
+    form = padded_form(node, shapes)
+    return bool(form and legality.unshown(node.op, form)) and not _is_order_of_axes(node)
+
+
+def _avoid_padding(node: Node, shapes: Shapes) -> bool:
+    rule = special_rule(node, shapes) or lowering_for(node)
     try:
-        if rule is None or op in _WRONG_WHEN_LOWERED_TOO:
+        if rule is None or node.op in _WRONG_WHEN_LOWERED_TOO:
             raise CannotLowerError("no rule avoids that")
         lower(node, rule)
     except (CannotLowerError, TypeError, ValueError) as error:
-        context.declined(
-            node,
+        raise DeclineError(
             "the size of its operand depends on the data, and XLA may count its padding in "
-            f"({first_line(error)}); give the operand a fixed size and a mask",
-        )
-        return
-    context.changed(f"{op} lowered")
+            f"({first_line(error)}); give the operand a fixed size and a mask"
+        ) from None
+    return True
 
 
 def _is_order_of_axes(node: Node) -> bool:

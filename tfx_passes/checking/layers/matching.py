@@ -15,12 +15,12 @@ import tensorflow as tf
 
 from tfx_passes.analysis.effects import is_handle
 from tfx_passes.ir import Module, Value, ancestors, region_of
+from tfx_passes.ops import traits
 
 # Inlining puts the call's name in front, and writing may turn slashes into underscores.
 _CALL = re.compile(r"(?<![^/_(])((Stateful)?PartitionedCall(_\d+)?|group_\d+(_\d+)?)[/_]")
 # These are numbered anew whenever a model is written.
 _ANONYMOUS = re.compile(r"(.*/)?IdentityN?(_\d+)*")
-_COMMUTATIVE = ("Add", "AddV2", "AddN", "Mul", "Maximum", "Minimum", "Equal", "NotEqual")
 
 
 class Tensors:
@@ -114,7 +114,9 @@ def match(ours: Tensors, theirs: Tensors) -> dict[Value, Value]:
             continue
         mine, their = ours.operands(value), theirs.operands(other)
         unmatched = [operand for operand in mine if operand and operand not in pairs]
-        if len(mine) == len(their) and (len(unmatched) == 1 or value.node.op not in _COMMUTATIVE):
+        if len(mine) == len(their) and (
+            len(unmatched) == 1 or value.node.op not in traits.COMMUTATIVE
+        ):
             for operand, counterpart in zip(mine, their, strict=True):
                 pair(operand, counterpart)
     return {value: pairs[value] for value in ours.order if value in pairs}

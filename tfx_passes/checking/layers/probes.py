@@ -5,15 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import has_v1_control_flow
-from tfx_passes.checking.consumers import StatefulModel, cause_of
-from tfx_passes.errors import CheckError
-from tfx_passes.io.saved_model import read_saved_model, write_saved_model
+from tfx_passes.checking.consumers import StatefulModel
+from tfx_passes.errors import CheckError, cause_of
+from tfx_passes.formats.saved_model.model import read_saved_model, write_saved_model
 from tfx_passes.ir import Call, Value, regions_in
 from tfx_passes.ir.names import Namer
-from tfx_passes.pass_manager import PassManager
-from tfx_passes.passes.inline import inline_function
-from tfx_passes.passes.keep_signatures import why_not_reducible
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.manager import PassManager
+from tfx_passes.passes.cleanup.inline import inline_function
+from tfx_passes.passes.cleanup.keep_signatures import why_not_reducible
+from tfx_passes.rewriting.options import Options
 
 _FLATTEN = ("keep-signatures", "functionalize-control-flow", "inline{force=true}")
 
@@ -26,7 +27,7 @@ class Probed:
         self.module = module = self._model.module
         reason = why_not_reducible(module)
         if not reason:
-            declined = PassManager(_FLATTEN).run(module).declined
+            declined = PassManager(Options(_FLATTEN)).run(module).declined
             if has_v1_control_flow(module.graph):
                 reason = f"its TF1 control flow cannot be restructured ({declined[0]})"
         if reason:

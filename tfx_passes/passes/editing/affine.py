@@ -8,22 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from tfx_passes.analysis.op_facts import QUANTIZATION_MARKS
+from tfx_passes.analysis.constants import KnownValues
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.ir import Function, Module, Node, Value
-from tfx_passes.passes.editing.constants import KnownValues
+from tfx_passes.ops import traits
+from tfx_passes.ops.traits import QUANTIZATION_MARKS
 
-BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 FREEZE_FIRST = "apply the target 'frozen' first, or the passes 'inline,freeze'"
 # The axes of the weights that make up the result's channels, counted from the end.
 LINEAR_OPS = {
-    **dict.fromkeys(("Conv2D", "Conv3D", "MatMul", "BatchMatMulV2", "BatchMatMulV3"), (-1,)),
-    **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), (-2,)),
+    **dict.fromkeys({*traits.DENSE_CONVOLUTIONS, *traits.MATRIX_PRODUCTS}, (-1,)),
+    **dict.fromkeys(traits.TRANSPOSED_CONVOLUTIONS, (-2,)),
     "DepthwiseConv2dNative": (-2, -1),
 }
-_SHIFTS = ("BiasAdd", "Add", "AddV2", "Sub")
-_SCALES = ("Mul", "RealDiv", *BATCH_NORMS)
-_MEASURES = ("Shape", "ShapeN", "Size", "Rank")
+_SHIFTS = (*traits.ADDS, "BiasAdd", "Sub")
+_SCALES = ("Mul", "RealDiv", *traits.BATCH_NORMS)
 
 
 @dataclass
@@ -50,8 +49,8 @@ class Chains:
         chain = Chain(linear, _channel_axis(linear, self._shapes[value].shape.rank or 0))
         axis: int | None = chain.axis
         while axis is not None and value.dtype.is_floating and not value.node.pinned:
-            users = [user for user in value.users if user.op not in _MEASURES]
-            if len(users) != 1 or users[0].pinned or users[0].has_custom_gradient:
+            users = [user for user in value.users if user.op not in traits.SHAPE_QUERIES]
+            if len(users) != 1 or users[0].is_protected:
                 reason = f"the model also needs {value.node.name!r} as it is"
                 chain.reasons = dict.fromkeys(users, reason)
                 break
@@ -81,7 +80,7 @@ class Chains:
             blocks = self._known.array(node.inputs[1])
             is_blocked = blocks is None or (blocks[axis % len(before) - 1 :][:1] != 1).any()
             return axis if before[axis] == after[axis] and not is_blocked else None
-        if node.op in ("Reshape", "Squeeze", "ExpandDims"):
+        if node.op in traits.RESHAPES:
             tail = [dim for dim in before[axis:][1:] if dim != 1]
             for new in range(-1, -len(after) - 1, -1):
                 if after[new] == before[axis] and [d for d in after[new:][1:] if d != 1] == tail:
@@ -97,9 +96,9 @@ class Chains:
             return f"its statistics are not constants; {FREEZE_FIRST}"
         if any(output.users for output in node.outputs[1:]):
             return "the model uses its further outputs"
-        if not shape.rank or (index and node.op not in ("Mul", "Add", "AddV2", "Sub")):
+        if not shape.rank or (index and node.op not in (*traits.ADDS, "Mul", "Sub")):
             return _NOT_PER_CHANNEL
-        if node.op in ("BiasAdd", *BATCH_NORMS):
+        if node.op in ("BiasAdd", *traits.BATCH_NORMS):
             fits = _channel_axis(node, shape.rank) == axis
             fits &= all(array.shape == (shape[axis],) for array in numbers)
         else:
@@ -152,7 +151,7 @@ def _channel_axis(node: Node, rank: int) -> int:
 
 
 def _scale_and_shift(node: Node, index: int, arrays: list[np.ndarray]) -> tuple[Any, Any]:
-    if node.op in BATCH_NORMS:
+    if node.op in traits.BATCH_NORMS:
         gamma, beta, mean, variance = arrays
         scale = gamma / np.sqrt(variance + node.attrs["epsilon"])
         return scale, beta - mean * scale

@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import V1_CONTROL_FLOW
 from tfx_passes.analysis.shapes import Shapes
-from tfx_passes.base import Context, Pass
 from tfx_passes.errors import RefusedError, UsageError
 from tfx_passes.ir import (
     Builder,
@@ -20,10 +18,18 @@ from tfx_passes.ir import (
     ancestors,
     regions_in,
 )
+from tfx_passes.ops.tf1 import V1_CONTROL_FLOW
+from tfx_passes.passes.cleanup.inline import inline_function, why_not_inlined
+from tfx_passes.passes.cleanup.keep_signatures import (
+    chosen_signatures,
+    drop_unserved,
+    fetched_nodes,
+)
+from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.editing import preparation, tensors
 from tfx_passes.passes.editing.extraction import extract
-from tfx_passes.passes.inline import inline_function, why_not_inlined
-from tfx_passes.passes.keep_signatures import chosen_signatures, drop_unserved, fetched_nodes
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 # On an Identity that stands for a named tensor while the nodes around it are copied.
 _MARK = "_cut"
@@ -102,7 +108,7 @@ class Cut(Pass):
             _cut(module, name, part, marks, context)
         preparation.drop_objects(module, context)
         drop_unserved(module)
-        preparation.run_helper("prune", context)
+        Prune().run_as_step(context)
         for name, part in parts.items():
             _keep_tensor_names(module, module.signatures[name], part.tensor_names)
 

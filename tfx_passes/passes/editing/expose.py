@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfx_passes.base import Context, Pass, called
 from tfx_passes.errors import UsageError
 from tfx_passes.ir import Builder, Module, Value
+from tfx_passes.passes.cleanup.keep_signatures import chosen_signatures
 from tfx_passes.passes.editing import preparation, tensors
 from tfx_passes.passes.editing.tensors import Located
-from tfx_passes.passes.keep_signatures import chosen_signatures
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, called
 
 
 @dataclass(frozen=True)

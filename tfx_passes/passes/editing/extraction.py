@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tfx_passes.analysis.effects import Effects, is_handle, resource_root
 from tfx_passes.ir import Builder, Cloner, Module, Node, Signature, Value, ancestors
-from tfx_passes.passes.keep_signatures import fetched_nodes
+from tfx_passes.passes.cleanup.keep_signatures import fetched_nodes
 
 
 @dataclass

@@ -11,11 +11,13 @@ import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import is_handle
-from tfx_passes.analysis.op_facts import REDUCTIONS
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Builder, Function, Module, Node, Value
-from tfx_passes.passes.editing import preparation
-from tfx_passes.passes.editing.affine import BATCH_NORMS, FREEZE_FIRST, LINEAR_OPS, Chain, Chains
+from tfx_passes.ops import traits
+from tfx_passes.ops.traits import REDUCTIONS
+from tfx_passes.passes.cleanup.prune import Prune
+from tfx_passes.passes.editing.affine import FREEZE_FIRST, LINEAR_OPS, Chain, Chains
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 # How many ops back from a multiplication the square root and the statistics can lie.
 _REACH = 8
@@ -55,7 +57,7 @@ class FoldBatchNorms(Pass):
             _fold(chain, weights)
             context.changed("normalisations folded")
         if folded:
-            preparation.run_helper("prune", context)
+            Prune().run_as_step(context)
 
 
 _NOTHING_BEFORE = (
@@ -69,7 +71,7 @@ def _nearby(values: list[Value]) -> Iterator[Node]:
     nodes = {value.node for value in values}
     for _ in range(_REACH):
         yield from nodes
-        passed = (n for n in nodes if n.op not in (*REDUCTIONS, *LINEAR_OPS, *BATCH_NORMS))
+        passed = (n for n in nodes if n.op not in (*REDUCTIONS, *LINEAR_OPS, *traits.BATCH_NORMS))
         nodes = {value.node for node in passed for value in node.inputs}
 
 
@@ -88,7 +90,7 @@ def _scale_of(node: Node) -> Value | None:
 
 def _is_normalisation(node: Node) -> bool:
     if node.op != "Mul":
-        return node.op in BATCH_NORMS
+        return node.op in traits.BATCH_NORMS
     scale = _scale_of(node)
     # The mean is multiplied by the same scale.
     return scale is not None and not all(_is_per_channel(value.shape) for value in node.inputs)

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 
 import tensorflow as tf
 
-from tfx_passes import catalog
-from tfx_passes.analysis.op_facts import FEEDS, V1_CONTROL_FLOW
-from tfx_passes.base import Context
+from controlflow.v1.arrays import ConvertTensorArrays
+from controlflow.v1.functionalize import FunctionalizeControlFlow
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Call, Module, Signature, Value, clone_function, region_of
-from tfx_passes.passes.keep_signatures import (
+from tfx_passes.ops.tf1 import V1_CONTROL_FLOW
+from tfx_passes.ops.traits import FEEDS
+from tfx_passes.passes.cleanup.keep_signatures import (
     drop_unserved,
     reduce_to_signatures,
     why_not_reducible,
 )
-from tfx_passes.report import PassReport
-
-
-def run_helper(name: str, context: Context) -> PassReport:
-    """Run another pass as a step of this one, with a report of its own."""
-    (step,) = catalog.resolve(name)
-    report = PassReport(name)
-    step.run(context.module, dataclasses.replace(context, report=report))
-    return report
+from tfx_passes.rewriting.context import Context
 
 
 def convert_v1_control_flow(module: Module, context: Context) -> str | None:
@@ -33,9 +25,9 @@ def convert_v1_control_flow(module: Module, context: Context) -> str | None:
     nodes = (node for function in module.editable_functions() for node in function.nodes)
     if not any(node.op in V1_CONTROL_FLOW for node in nodes):
         return None
-    report = run_helper("functionalize-control-flow", context)
+    report = FunctionalizeControlFlow().run_as_step(context)
     if report.changed:
-        run_helper("convert-tensor-arrays", context)
+        ConvertTensorArrays().run_as_step(context)
         context.changed("TF1 graphs given While and If")
     return (
         f"TF1 control flow cannot be converted at {report.declined[0]}" if report.declined else None

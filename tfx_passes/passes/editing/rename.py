@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from tfx_passes.base import Context, Pass, free_form
 from tfx_passes.errors import UsageError, suggestion
 from tfx_passes.ir import Module
 from tfx_passes.ir.module import RESERVED_SIGNATURES
 from tfx_passes.passes.editing import preparation, tensors
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, free_form
 
 _T = TypeVar("_T")
 _KEYWORD_ARGUMENT = re.compile(r"[A-Za-z]\w*", re.ASCII)

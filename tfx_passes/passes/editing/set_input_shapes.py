@@ -9,14 +9,16 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND
 from tfx_passes.analysis.shapes import Shapes
-from tfx_passes.base import Context, Pass, free_form
 from tfx_passes.errors import RefusedError, UsageError, suggestion
 from tfx_passes.ir import Builder, Module, Value, loops_in
+from tfx_passes.ops.lists import ELEMENT_SHAPE_OPERAND
+from tfx_passes.passes.cleanup.infer_shapes import InferShapes
 from tfx_passes.passes.editing import preparation
 from tfx_passes.passes.editing.batch.relax_batch import RelaxBatch
 from tfx_passes.passes.editing.shape_checks import ShapeChange
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, free_form
 
 _UNKNOWN = ("?", "-1", "None")
 _SHAPE = re.compile(r"scalar|(\d{1,18}|\?|-1|None)(x(\d{1,18}|\?|-1|None))*", re.ASCII)
@@ -68,7 +70,7 @@ class SetInputShapes(Pass):
         change = ShapeChange(module, wanted)
         if problem := change.apply():
             raise RefusedError(f"{self}: {problem}")
-        preparation.run_helper("infer-shapes", context)
+        InferShapes().run_as_step(context)
         _declare_element_shapes(module)
         for name in module.signatures:
             module.edit_signature(name)

@@ -6,21 +6,17 @@ from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.analysis.speculation import as_operands
-from tfx_passes.analysis.subscripts import subscripts
 from tfx_passes.ir import Branch, Loop, Module, Node, Region, Value, region_of
 from tfx_passes.ir.kernels import infer_shapes, public_attrs
 from tfx_passes.ir.op_defs import may_call
+from tfx_passes.ops import traits
+from tfx_passes.ops.lists import is_list_op
+from tfx_passes.ops.operands import TAKES_NO_SIZES
+from tfx_passes.ops.slices import subscripts
 from tfx_passes.passes.editing.preparation import set_input_shape
-
-# Their integer operands are axes or amounts that hold for any size.
-_SIZELESS = op_facts.REDUCTIONS | {
-    "ArgMax", "ArgMin", "ConcatV2", "Cumprod", "Cumsum", "ExpandDims", "MirrorPad", "OneHot", "Pad",
-    "PadV2", "ReverseV2", "Split", "Transpose", "TopKV2",
-}  # fmt: skip
 
 
 class ShapeChange:
@@ -110,12 +106,12 @@ class ShapeChange:
             is_baked = not kept or not all(kept)
         elif "ksize" in node.attrs:  # A window over the whole image.
             is_baked = any(k == dim != 1 for k, dim in zip(node.attrs["ksize"], was, strict=False))
-        elif node.op in _SIZELESS or op_facts.is_elementwise(node.op):
+        elif node.op in TAKES_NO_SIZES or traits.is_elementwise(node.op):
             is_baked = False
         else:
             is_baked = (
                 may_call(node.op)
-                or op_facts.is_list_op(node.op)
+                or is_list_op(node.op)
                 or any(value.dtype.is_integer and value not in stale for value in node.inputs)
             )
         return f"was made for the shape {was}; export the model again" if is_baked else None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfx_passes.analysis.op_facts import has_v1_control_flow
-from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Module
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops import traits
+from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.editing import preparation
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
-_NUMERIC_CHECKS = ("CheckNumerics", "CheckNumericsV2")
 _DEPARTURE = "inputs that failed an assertion now give results, which may be meaningless"
 
 
@@ -27,7 +29,7 @@ class StripAsserts(Pass):
 
     def run(self, module: Module, context: Context) -> None:
         nodes = [node for function in module.functions() for node in function.nodes]
-        checks = [node for node in nodes if node.op in ("Assert", *_NUMERIC_CHECKS)]
+        checks = [node for node in nodes if node.op in traits.ASSERTIONS]
         if not checks:
             return
         for node in checks:
@@ -42,7 +44,7 @@ class StripAsserts(Pass):
             reason := preparation.convert_v1_control_flow(module, context)
         ):
             context.declined(module.graph.exit, f"what fed the assertions stays, because {reason}")
-        removed = preparation.run_helper("prune", context).changes.get("nodes removed", 0)
+        removed = Prune().run_as_step(context).changes.get("nodes removed", 0)
         context.changed("nodes removed", removed)
         context.note(_DEPARTURE)
         module.departures.append(_DEPARTURE)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tfx_passes.analysis.effects import is_handle
-from tfx_passes.analysis.op_facts import FEEDS
 from tfx_passes.errors import RefusedError, UsageError, suggestion
 from tfx_passes.ir import (
     Call,
@@ -23,13 +22,12 @@ from tfx_passes.ir import (
     clone_function,
     region_of,
 )
-from tfx_passes.ir.core import BACK_EDGE_OPS
-from tfx_passes.ir.names import Namer
-from tfx_passes.passes.keep_signatures import fetched_nodes
+from tfx_passes.ir.names import Namer, as_node_name
+from tfx_passes.ops.tf1 import NESTING, NEXT_ITERATIONS
+from tfx_passes.ops.traits import FEEDS
+from tfx_passes.passes.cleanup.keep_signatures import fetched_nodes
 
 _SHOWN = 4
-# How far each op leads into TF1's loops and conds; a loop is entered by an Enter and a Switch.
-_NESTING = {"Enter": 1, "Switch": 1, "_SwitchN": 1, "Merge": -1, "Exit": -2}
 
 
 @dataclass(frozen=True)
@@ -160,8 +158,8 @@ def _is_inside_v1_control_flow(target: Node) -> bool:
     for node in target.function.sorted_nodes():
         before = list(node.predecessors())
         depths[node] = max((depths.get(other, 0) for other in before), default=0)
-        if not any(other.op in BACK_EDGE_OPS for other in before):
-            depths[node] += _NESTING.get(node.op.removeprefix("Ref"), 0)
+        if not any(other.op in NEXT_ITERATIONS for other in before):
+            depths[node] += NESTING.get(node.op.removeprefix("Ref"), 0)
     return depths[target] > 0
 
 
@@ -175,11 +173,6 @@ def own_callees(located: Located, skip: int = 0) -> Located:
             copy.attrs.pop(mark, None)
         chain[level + 1] = dict(zip(shared.nodes, copy.nodes, strict=True))[chain[level + 1]]
     return Located(Site(chain[-1], tuple(chain[:-1]), located.site.path), located.index)
-
-
-def as_node_name(text: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9_./-]", "_", text)
-    return name if name[:1].isalnum() else f"tensor{name}"
 
 
 def free_node_name(graph: Function, hint: str) -> str:

@@ -10,16 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.analysis.effects import is_handle
-from tfx_passes.analysis.op_facts import VARIABLE_DECLARATIONS
-from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Builder, Function, Module, Node, Tensor, Value, region_of
 from tfx_passes.ir.op_defs import REFERENCE_OFFSET, dtype_of, op_def
-
-# For these the type is a format: of bytes, of a file, or of what Python is handed.
-_FORMAT_OPS = frozenset({
-    "Bitcast", "DecodeRaw", "DecodePaddedRaw", "ParseTensor", "SerializeTensor", "Fingerprint",
-    "ImmutableConst", "NextAfter", "PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaCallModule",
-})  # fmt: skip
+from tfx_passes.ops import traits
+from tfx_passes.ops.state import VARIABLE_DECLARATIONS
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 
 @dataclass(frozen=True)
@@ -143,7 +139,7 @@ class _Retyper:
         if definition is None or region_of(node):
             return False
         reason = None
-        if node.op in _FORMAT_OPS:
+        if node.op in traits.TYPE_IS_A_FORMAT:
             reason = "its type is a format, which float32 would change"
         elif any(
             node.attrs[name] in self._old and tf.float32 not in allowed

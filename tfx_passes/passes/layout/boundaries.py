@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import FEEDS
 from tfx_passes.ir import Builder, Call, Function, Loop, Module, Node, Region, Value, regions_in
 from tfx_passes.ir.core import PARAM
-from tfx_passes.passes.inline import inline_function, why_not_inlined
+from tfx_passes.ops import traits
+from tfx_passes.ops.traits import FEEDS
+from tfx_passes.passes.cleanup.inline import inline_function, why_not_inlined
 from tfx_passes.passes.layout.orders import (
     is_to_first,
     is_to_last,
@@ -20,9 +21,7 @@ from tfx_passes.passes.layout.transposes import transpose
 
 _GIVEN = FEEDS | {PARAM, "Const", "ReadVariableOp"}
 # What `tf.nn.convolution` puts around the op itself.
-_AROUND_CONVOLUTIONS = _GIVEN | {
-    "Identity", "ExpandDims", "Squeeze", "SpaceToBatchND", "BatchToSpaceND",
-}  # fmt: skip
+_AROUND_CONVOLUTIONS = _GIVEN | traits.BATCH_SHUFFLES | {"Identity", "ExpandDims", "Squeeze"}
 
 
 def inline_image_calls(module: Module, functions: list[Function]) -> int:
@@ -69,7 +68,7 @@ def _only_convolves(function: Function) -> bool:
     ]
     if (
         len(nodes) != 1
-        or nodes[0].op not in ("Conv2D", "Conv3D")
+        or nodes[0].op not in traits.DENSE_CONVOLUTIONS
         or not is_channels_first(nodes[0])
     ):
         return False

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.analysis.op_facts import has_v1_control_flow
+from tfx_passes.analysis.constants import KnownValues
 from tfx_passes.analysis.shapes import Shapes
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Builder, Function, Module, Node, Value, regions_in
-from tfx_passes.passes.editing.constants import KnownValues
+from tfx_passes.ir.regions import has_v1_control_flow
 from tfx_passes.passes.editing.preparation import convert_v1_control_flow
 from tfx_passes.passes.layout import boundaries, transposes
 from tfx_passes.passes.layout.orders import Order, inverse, permuted_shape
 from tfx_passes.passes.layout.recipes import Recipe, Recipes, is_channels_first, why_left
 from tfx_passes.passes.layout.selection import select
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def inverse(order: Order) -> Order:
 
 def order_of(node: Node) -> Order | None:
     """The order, if ``node`` is a Transpose that can be looked through."""
-    if node.op != "Transpose" or node.pinned or node.has_custom_gradient or node.inputs[0].is_ref:
+    if node.op != "Transpose" or node.is_protected or node.inputs[0].is_ref:
         return None
     tensor = node.inputs[1].constant()
     order = () if tensor is None else tuple(tensor.numpy().ravel().tolist())

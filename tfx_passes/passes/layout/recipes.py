@@ -8,40 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tfx_passes.analysis import op_facts
+from tfx_passes.analysis.constants import KnownValues
 from tfx_passes.analysis.shapes import Shapes
-from tfx_passes.analysis.subscripts import subscripts
 from tfx_passes.ir import Node
-from tfx_passes.passes.editing.constants import KnownValues
+from tfx_passes.ops import traits
+from tfx_passes.ops.operands import ALONG_AXES, IMAGE_OPERANDS
+from tfx_passes.ops.slices import subscripts
 from tfx_passes.passes.layout.orders import Order, permuted, permuted_shape, to_first, to_last
 
 _FORMATS = {b"NCHW": b"NHWC", b"NCDHW": b"NDHWC"}
 _PER_AXIS_ATTRS = ("strides", "ksize", "dilations")
-# For the ops with a `data_format`: the operands that are images, those that have an entry for
-# each axis, and whether the first result is an image.
-_FORMATTED: dict[str, tuple[tuple[int, ...], tuple[int, ...], bool]] = {
-    **dict.fromkeys((
-        "Conv2D", "Conv3D", "DepthwiseConv2dNative", "MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D",
-        "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "BiasAdd", "DepthToSpace",
-        "SpaceToDepth",
-    ), ((0,), (), True)),
-    **dict.fromkeys((
-        "Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput",
-    ), ((2,), (0,), True)),
-    **dict.fromkeys((
-        "Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter",
-    ), ((0, 2), (), False)),
-    **dict.fromkeys((
-        "MaxPoolGrad", "MaxPool3DGrad", "MaxPoolGradGrad", "MaxPool3DGradGrad",
-    ), ((0, 1, 2), (), True)),
-    **dict.fromkeys((
-        "FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3",
-    ), ((0, 1), (), True)),
-    **dict.fromkeys(("AvgPoolGrad", "AvgPool3DGrad"), ((1,), (0,), True)),
-    **dict.fromkeys(("MaxPoolGradV2", "MaxPoolGradGradV2"), ((0, 1, 2), (3, 4), True)),
-    "MaxPoolV2": ((0,), (1, 2), True),
-    "BiasAddGrad": ((0,), (), False),
-}  # fmt: skip
 
 
 @dataclass
@@ -64,7 +40,7 @@ class Recipe:
 
 
 def is_channels_first(node: Node) -> bool:
-    return node.op in _FORMATTED and node.attrs["data_format"] in _FORMATS
+    return node.op in IMAGE_OPERANDS and node.attrs["data_format"] in _FORMATS
 
 
 def why_left(node: Node) -> str | None:
@@ -87,7 +63,7 @@ class Recipes:
         """None if the op is not known to work in both layouts, or a rank or an axis is unknown."""
         if is_channels_first(node):
             return None if node.has_custom_gradient else self._formatted(node)
-        if node.op not in _RULES or node.pinned or node.has_custom_gradient:
+        if node.op not in _RULES or node.is_protected:
             return None
         main = node.inputs[1] if node.op == "Split" else node.inputs[0]
         rank = self.shapes[node.output if _is_pointwise(node.op) else main].shape.rank or 0
@@ -102,7 +78,7 @@ class Recipes:
         return self._known.array(node.inputs[operand])
 
     def _formatted(self, node: Node) -> Recipe | None:
-        images, per_axis, gives_image = _FORMATTED[node.op]
+        images, per_axis, gives_image = IMAGE_OPERANDS[node.op]
         attrs = {"data_format": _FORMATS[node.attrs["data_format"]]}
         rank = len(attrs["data_format"])
         if node.op.startswith("BiasAdd"):
@@ -131,7 +107,7 @@ def _rule(*ops: str) -> Callable[[Rule], Rule]:
 
 
 def _is_pointwise(op: str) -> bool:
-    return op_facts.is_elementwise(op) or op == "ClipByValue"
+    return traits.is_elementwise(op) or op == "ClipByValue"
 
 
 def _moved(axes: Sequence[int], rank: int) -> list[int]:
@@ -144,7 +120,7 @@ def _without(axes: Sequence[int], rank: int) -> Order:
     return tuple(twin.index(axis) for axis in sorted(twin))
 
 
-@_rule(*op_facts.UNARY_ELEMENTWISE, *op_facts.BROADCASTING, *op_facts.SAME_SHAPE_ELEMENTWISE)
+@_rule(*traits.UNARY_ELEMENTWISE, *traits.BROADCASTING, *traits.SAME_SHAPE_ELEMENTWISE)
 @_rule("ClipByValue")
 def _pointwise(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     ranks = [recipes.shapes[value].shape.rank for value in node.inputs]
@@ -153,7 +129,7 @@ def _pointwise(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     return Recipe(rank, [index for index, own in enumerate(ranks) if own], [to_first(rank)])
 
 
-@_rule("CheckNumerics", "CheckNumericsV2", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars")
+@_rule(*traits.NUMERIC_CHECKS, "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars")
 def _first_operand(recipes: Recipes, node: Node, rank: int) -> Recipe:
     return Recipe(rank, [0], [to_first(rank)])
 
@@ -164,7 +140,7 @@ def _ensure_shape(recipes: Recipes, node: Node, rank: int) -> Recipe:
     return Recipe(rank, [0], [to_first(rank)], attrs={"shape": shape})
 
 
-@_rule("Pad", "PadV2", "MirrorPad", "Tile", "Slice")
+@_rule(*traits.PADS, "Tile", "Slice")
 def _per_axis(recipes: Recipes, node: Node, rank: int) -> Recipe:
     return Recipe(rank, [0], [to_first(rank)], [1, 2] if node.op == "Slice" else [1])
 
@@ -174,25 +150,18 @@ def _shape(recipes: Recipes, node: Node, rank: int) -> Recipe:
     return Recipe(rank, [0], [to_first(rank)])
 
 
-@_rule("ConcatV2", "Split", "SplitV", "ReverseV2", "Cumsum", "Cumprod")
+@_rule(*ALONG_AXES)
 def _along_axes(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
-    last = len(node.inputs) - 1
-    operand, images = {"ConcatV2": (last, range(last)), "Split": (0, [1])}.get(node.op, (last, [0]))
+    data, operand = ALONG_AXES[node.op]
+    slots = range(len(node.inputs))
     axes = recipes.axes(node, operand, rank)
     if axes is None:
         return None
-    moved = _moved(axes, rank) if node.op == "ReverseV2" else _moved(axes, rank)[0]
-    return Recipe(rank, images, [to_first(rank)] * len(node.outputs), constants={operand: moved})
-
-
-@_rule(*op_facts.REDUCTIONS, "ArgMax", "ArgMin")
-def _reduction(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
-    axes = recipes.axes(node, 1, rank)
-    if axes is None:
-        return None
-    order = to_first(rank) if node.attrs.get("keep_dims") else _without(axes, rank)
-    moved = _moved(axes, rank)[0] if node.op.startswith("Arg") else sorted(_moved(axes, rank))
-    return Recipe(rank, [0], [order], constants={1: moved})
+    keep = node.attrs.get("keep_dims", node.op not in traits.ARG_REDUCTIONS)
+    order = to_first(rank) if keep else _without(axes, rank)
+    takes_several = node.op in traits.REDUCTIONS or node.op == "ReverseV2"
+    moved = sorted(_moved(axes, rank)) if takes_several else _moved(axes, rank)[0]
+    return Recipe(rank, slots[data], [order] * len(node.outputs), constants={slots[operand]: moved})
 
 
 @_rule("Squeeze")

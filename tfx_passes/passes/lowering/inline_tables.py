@@ -10,16 +10,16 @@ import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.uses import final_uses
-from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Builder, Loop, Module, Node, Tensor, Value, ancestors
 from tfx_passes.ir.module import callees_first
 from tfx_passes.lowerings.table import CannotLowerError
 from tfx_passes.lowerings.tensors import column, count_below
+from tfx_passes.ops.state import FILLS_TABLE_FROM_TENSORS, TABLE_LOOKUPS
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 from tfx_passes.rules import splice
 
-_FROM_TENSORS = ("LookupTableImportV2", "InitializeTableV2")
 _FROM_FILE = "InitializeTableFromTextFileV2"
-_READS = ("LookupTableFindV2", "LookupTableSizeV2")
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
 
 
@@ -54,7 +54,7 @@ def _inline(table: Node, module: Module, calls: CallGraph, context: Context) -> 
     if module.has_objects:
         raise CannotLowerError("the model's objects can use it too; run 'keep-signatures' first")
     uses = final_uses(table.output, calls)
-    reads = [node for node in uses if node.op in _READS]
+    reads = [node for node in uses if node.op in TABLE_LOOKUPS]
     others = [node for node in uses if node not in reads]
     if not reads:
         return
@@ -64,7 +64,7 @@ def _inline(table: Node, module: Module, calls: CallGraph, context: Context) -> 
     }
     if (
         len(others) != 1
-        or others[0].op not in (*_FROM_TENSORS, _FROM_FILE)
+        or others[0].op not in (*FILLS_TABLE_FROM_TENSORS, _FROM_FILE)
         or others[0] not in at_load
     ):
         raise CannotLowerError("it is not filled just once, when the model is loaded")
@@ -105,7 +105,7 @@ def _entries(
     operands = [_origin(value, calls) for value in filler.inputs[1:]]
     if filler.op == _FROM_FILE and operands[0].node in module.assets:
         keys, values = _read(module.assets[operands[0].node], filler, dtypes)
-    elif filler.op in _FROM_TENSORS and all(value.constant() for value in operands):
+    elif filler.op in FILLS_TABLE_FROM_TENSORS and all(value.constant() for value in operands):
         keys, values = (tensor.numpy() for value in operands if (tensor := value.constant()))
     else:
         raise CannotLowerError("its entries are neither constants nor one of the model's assets")

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Builder, Function, Loop, Module, Node, Region, Value, ancestors
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 from tfx_passes.rules import splice
 
 _KEPT = "_tfx_kept"  # On an Assert that a result already depends on.
@@ -54,7 +55,7 @@ class KeepAssertions(Pass):
             if region := _receiver(function, module, calls):
                 zero = _hand_out(region, function, _total(function, own))
                 zeros.setdefault(region.node, []).append(zero)
-            elif function is module.graph and not module.is_live:
+            elif module.runs_on_demand(function):
                 _guard_each_result(function, own)
             else:
                 # A caller that we cannot see may use any one of them.
@@ -80,7 +81,7 @@ def _receiver(function: Function, module: Module, calls: CallGraph) -> Region | 
 def _reaches_a_result(function: Function, module: Module, calls: CallGraph) -> bool:
     while region := _receiver(function, module, calls):
         function = region.node.function
-    return (function is module.graph and not module.is_live) or bool(_tensor_slots(function))
+    return module.runs_on_demand(function) or bool(_tensor_slots(function))
 
 
 def _is_unkept(node: Node) -> bool:

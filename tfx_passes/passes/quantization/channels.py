@@ -7,6 +7,9 @@ import operator
 from collections.abc import Iterator
 
 from tfx_passes.ir import Node, Value
+from tfx_passes.ops import traits
+from tfx_passes.ops.einsum import terms
+from tfx_passes.ops.operands import REARRANGED_OPERANDS, ROW_LOOKUPS
 
 # The axes that tell one channel from another; negative ones count from the end. None if unknown.
 Axes = tuple[int, ...] | None
@@ -14,38 +17,15 @@ Axes = tuple[int, ...] | None
 _ROWS, _COLUMNS = (0,), (-1,)
 # The weight's operand, and its channels.
 _FIXED: dict[str, tuple[int, Axes]] = {
-    **dict.fromkeys(("Conv", "Conv2D", "Conv3D"), (1, _COLUMNS)),
-    **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), (1, (-2,))),
+    **dict.fromkeys(("Conv", *traits.DENSE_CONVOLUTIONS), (1, _COLUMNS)),
+    **dict.fromkeys(traits.TRANSPOSED_CONVOLUTIONS, (1, (-2,))),
     "DepthwiseConv2dNative": (1, (-2, -1)),
     "DepthwiseConv2dNativeBackpropInput": (1, (-2,)),
     **dict.fromkeys(("BlockLSTM", "BlockLSTMV2"), (4, _COLUMNS)),
     "LSTMBlockCell": (3, _COLUMNS),
 }
-# The attributes that transpose the two operands.
-_PRODUCTS = {
-    **dict.fromkeys(("MatMul", "SparseMatMul"), ("transpose_a", "transpose_b")),
-    **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), ("adj_x", "adj_y")),
-}
-_LOOKUPS = frozenset({
-    "Gather", "GatherV2", "GatherNd", "ResourceGather", "ResourceGatherNd", "SparseSegmentSum",
-    "SparseSegmentMean", "SparseSegmentSqrtN", "SparseSegmentSumWithNumSegments",
-    "SparseSegmentMeanWithNumSegments", "SparseSegmentSqrtNWithNumSegments",
-})  # fmt: skip
-
-_COPIES = frozenset({
-    "Identity", "IdentityN", "ReadVariableOp", "StopGradient", "Snapshot", "EnsureShape", "Cast",
-    "CheckNumerics", "Conj",
-})  # fmt: skip
-_RESHAPES = frozenset({"Reshape", "ExpandDims", "Squeeze"})
-# These take or give parts of a tensor. Each has the operands that hold its entries.
-_PARTS = {
-    **dict.fromkeys(("Slice", "StridedSlice", "SplitV", "Unpack", "ReverseV2"), slice(1)),
-    **dict.fromkeys(("Pad", "Tile", "BroadcastTo"), slice(1)),
-    **dict.fromkeys(("TensorListFromTensor", "TensorListGetItem"), slice(1)),
-    "Split": slice(1, 2),
-    "ConcatV2": slice(-1),
-    "Pack": slice(None),
-}
+_PRODUCTS = traits.MATRIX_PRODUCTS | {"SparseMatMul": traits.MATRIX_PRODUCTS["MatMul"]}
+_SAME_PLACES = traits.COPIES | traits.IDENTITIES | {"Cast", "Conj", "ReadVariableOp"}
 
 
 def weight_operands(node: Node) -> Iterator[tuple[Value, Axes]]:
@@ -59,7 +39,7 @@ def weight_operands(node: Node) -> Iterator[tuple[Value, Axes]]:
         yield operands[1], (*_batch_axes(operands[1]), -2 if second else -1)
     elif op == "Einsum":
         yield from _einsum_operands(node)
-    elif op in _LOOKUPS:
+    elif op in ROW_LOOKUPS:
         yield from ((operands[0], axes) for axes in (_ROWS, _COLUMNS))
     elif op == "GRUBlockCell":
         yield from ((weight, _COLUMNS) for weight in operands[2:4])
@@ -72,9 +52,9 @@ def _batch_axes(matrices: Value) -> range:
 
 
 def _einsum_operands(node: Node) -> Iterator[tuple[Value, Axes]]:
-    terms, _, result = node.attrs["equation"].decode().replace(" ", "").partition("->")
+    own_terms, result = terms(node.attrs["equation"])
     if len(node.inputs) == 2:
-        for operand, term in zip(node.inputs, terms.split(","), strict=False):
+        for operand, term in zip(node.inputs, own_terms, strict=False):
             front, _, back = term.partition("...")
             labels = [*enumerate(front), *enumerate(back, -len(back))]
             yield operand, tuple(axis for axis, label in labels if label in result)
@@ -83,9 +63,9 @@ def _einsum_operands(node: Node) -> Iterator[tuple[Value, Axes]]:
 def entries_from(value: Value, axes: Axes) -> Iterator[tuple[Value, Axes]]:
     """If ``value`` only rearranges other tensors, those, and where its channels lie in them."""
     node = value.node
-    if node.op in _COPIES:
+    if node.op in _SAME_PLACES:
         yield node.inputs[value.index], axes
-    elif node.op in _RESHAPES:
+    elif node.op in traits.RESHAPES:
         yield node.inputs[0], _before_reshape(node.inputs[0], value, axes)
     elif node.op == "Transpose":
         order = node.inputs[1].constant()
@@ -93,8 +73,8 @@ def entries_from(value: Value, axes: Axes) -> Iterator[tuple[Value, Axes]]:
             yield node.inputs[0], None
         else:
             yield node.inputs[0], tuple(int(order.numpy()[axis]) for axis in axes)
-    elif node.op in _PARTS:
-        for operand in node.inputs[_PARTS[node.op]]:
+    elif node.op in REARRANGED_OPERANDS:
+        for operand in node.inputs[REARRANGED_OPERANDS[node.op]]:
             rank = operand.shape.rank
             yield operand, axes if rank is not None and rank == value.shape.rank else None
 

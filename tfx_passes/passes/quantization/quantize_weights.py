@@ -10,19 +10,20 @@ import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.variables import variable_uses
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Builder, Function, Loop, Module, Node, Tensor, Value, format_type
-from tfx_passes.passes.keep_signatures import (
+from tfx_passes.passes.cleanup.keep_signatures import (
     reduce_to_signatures,
     running_nodes,
     why_not_reducible,
 )
-from tfx_passes.passes.prune import Prune
+from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.quantization.channels import Axes
 from tfx_passes.passes.quantization.rounding import Rounded, round_to_int8
 from tfx_passes.passes.quantization.weights import find_weights
 from tfx_passes.passes.resources.freeze import Freeze
 from tfx_passes.passes.resources.obstacles import why_variables_stay
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 Weights = dict[Value, set[Axes]]
 _FLOATS = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
@@ -126,7 +127,7 @@ def _freeze(module: Module, context: Context) -> None:
 
 
 def _why_not_taken(node: Node, weights: Weights) -> str | None:
-    if node.pinned or node.has_custom_gradient:
+    if node.is_protected:
         return "the model refers to this constant by name"
     if node.output not in weights:
         return (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from tfx_passes.analysis.sources import Sources
 from tfx_passes.ir import Module, Value
 from tfx_passes.passes.quantization.channels import Axes, entries_from, weight_operands
-from tfx_passes.passes.quantization.sources import Sources
 
 
 def find_weights(module: Module) -> dict[Value, set[Axes]]:

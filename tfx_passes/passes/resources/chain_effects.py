@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effect, Effects, is_token, resource_root
 from tfx_passes.analysis.variables import may_alias
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Builder, Call, Function, Loop, Module, Node, Value, loops_in, region_of
 from tfx_passes.ir.module import callees_first
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops import traits
+from tfx_passes.ops.state import TOKEN_MARK
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 # What a chain orders: the variable in a parameter slot, or all random draws.
 _Chain = int | None
@@ -41,7 +44,7 @@ class ChainEffects(Pass):
         pending, seen = module.roots(), set(module.roots())
         while pending:
             function = pending.pop()
-            if not op_facts.has_v1_control_flow(function):
+            if not has_v1_control_flow(function):
                 self._run_on(function, calls, context)
             callees = [callee for node in function.nodes for callee in node.callees()]
             pending += [callee for callee in dict.fromkeys(callees) if callee not in seen]
@@ -63,7 +66,7 @@ class ChainEffects(Pass):
 
 def _why_not(loop: Loop, effects: Effects, calls: CallGraph) -> str | None:
     for function in callees_first(loop.functions):
-        if op_facts.has_v1_control_flow(function):
+        if has_v1_control_flow(function):
             return f"{function.name!r} has TF1 control flow"
         for node in function.nodes:
             if not region_of(node) and effects.of(node).opaque:
@@ -123,7 +126,7 @@ def _belongs(effect: Effect, chain: _Chain, function: Function) -> bool:
 def _token(value: Value, controls: list[Node]) -> Value:
     """Unlike an Identity, a Snapshot is not taken for the value that it copies."""
     token = Builder(value.node.function, "chain", controls=controls).op("Snapshot", value)
-    token.node.attrs[op_facts.TOKEN_MARK] = True
+    token.node.attrs[TOKEN_MARK] = True
     return token
 
 
@@ -161,11 +164,11 @@ def _is_inlined_when_run(call: Call) -> bool:
 def _release_results(function: Function) -> None:
     """Stop the results from waiting for effects that they do not need."""
     for node in list(function.exit.controls):
-        if node.op not in op_facts.CHECKS:
+        if node.op not in traits.CHECKS:
             function.exit.remove_control(node)
     for node in (value.node for value in function.results):
         for before in list(node.controls) if _is_result(node) else ():
-            if before.op not in op_facts.CHECKS:
+            if before.op not in traits.CHECKS:
                 node.remove_control(before)
 
 

@@ -12,6 +12,7 @@ from tfx_passes.analysis.variables import Uses
 from tfx_passes.ir import Builder, Function, Loop, Node, Region, Value, Variable, region_of
 from tfx_passes.ir.attrs import UNKNOWN_SHAPE
 from tfx_passes.ir.core import Spec
+from tfx_passes.ops import traits
 from tfx_passes.passes.resources.reads import read_tensor, retype
 from tfx_passes.passes.resources.schedule import Lanes, covers, schedule
 
@@ -103,7 +104,7 @@ class Forwarder:
         return histories
 
     def _forward_op(self, node: Node, values: dict[Cell, Value]) -> dict[Cell, Value]:
-        if node.op in ("Identity", "IdentityN"):
+        if node.op in traits.IDENTITIES:
             self._hollow_out(node)
             return {}
         ((cell, value),), handle = values.items(), node.inputs[0]

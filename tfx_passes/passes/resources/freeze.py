@@ -10,17 +10,18 @@ import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.liveness import Liveness
-from tfx_passes.analysis.op_facts import VARIABLE_DECLARATIONS
 from tfx_passes.analysis.variables import Uses, variable_uses
-from tfx_passes.base import Context, Pass
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Builder, Module, Node, Variable, ancestors
 from tfx_passes.ir.module import callees_first
 from tfx_passes.ir.save import PROTO_LIMIT
-from tfx_passes.passes.keep_signatures import reduce_to_signatures, running_nodes
+from tfx_passes.ops.state import VARIABLE_DECLARATIONS
+from tfx_passes.passes.cleanup.keep_signatures import reduce_to_signatures, running_nodes
 from tfx_passes.passes.resources import obstacles
 from tfx_passes.passes.resources.reads import read_tensor, retype
 from tfx_passes.passes.resources.state_to_io import plan_state
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,19 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects, is_handle, is_token, resource_root
 from tfx_passes.analysis.variables import Uses, handle_uses, may_alias
-from tfx_passes.base import Context, Pass, structured_functions
 from tfx_passes.ir import Builder, Call, Function, Module, Node, Value, region_of, regions_in
 from tfx_passes.ir.module import callees_first
+from tfx_passes.ops import traits
+from tfx_passes.ops.state import INITIALIZATION_TESTS, is_blind_to_variables, is_variable_op
 from tfx_passes.passes.resources import obstacles
 from tfx_passes.passes.resources.forwarding import Cell, Forwarder, History, content_of
 from tfx_passes.passes.resources.prepare import Preparer
-from tfx_passes.passes.resources.reads import INITIALIZATION_TESTS
 from tfx_passes.passes.resources.schedule import Lanes, lanes_of, schedule
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass, structured_functions
 
 _GRADIENT_NOTE = "the gradient for a written variable comes only from reads before its first write"
 
@@ -80,7 +81,7 @@ class _Entry:
         inner = (n for function in callees_first(node.callees()) for n in function.nodes)
         return any(
             self.effects.of(n).opaque
-            and not (op_facts.is_blind_to_variables(n.op) or is_token(n) or region_of(n))
+            and not (is_blind_to_variables(n.op) or is_token(n) or region_of(n))
             for n in (node, *inner)
         )
 
@@ -98,15 +99,15 @@ class _Entry:
 
 def _lanes(module: Module, function: Function) -> Lanes:
     """All results together, then each result and each named node: any may be run on its own."""
-    if function is not module.graph or module.is_live:
+    if not module.runs_on_demand(function):
         return {}
     fetched = [value.node for value in function.results] + module.setup
-    named = [node for node in function.nodes if node.pinned and node.op not in op_facts.FEEDS]
+    named = [node for node in function.nodes if node.pinned and node.op not in traits.FEEDS]
     return {function.exit: 1} | lanes_of([fetched, *([n] for n in dict.fromkeys(fetched + named))])
 
 
 def _is_variable(root: Value, uses: Uses) -> bool:
-    if any(op_facts.is_variable_op(node.op) for node in (*uses.reads, *uses.writes)):
+    if any(is_variable_op(node.op) for node in (*uses.reads, *uses.writes)):
         return True
     return bool(uses.escapes) and len(root.handle_data) == 1
 
@@ -183,7 +184,7 @@ def _why_not(entry: _Entry, root: Value) -> str | None:
     uses = entry.uses[root]
     if root.is_ref:
         return obstacles.IS_REFERENCE
-    if root.node in entry.function.nodes and root.node.op not in ("VarHandleOp", *op_facts.FEEDS):
+    if root.node in entry.function.nodes and root.node.op not in ("VarHandleOp", *traits.FEEDS):
         return "is chosen at run time, so it may alias another"
     if reason := entry.unfollowable[root]:
         return reason

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import has_v1_control_flow
 from tfx_passes.analysis.variables import Uses
-from tfx_passes.base import Context
 from tfx_passes.ir import Function, Loop, Module, Node, Region, Variable
-from tfx_passes.passes.keep_signatures import stays_sealed, why_not_reducible
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.passes.cleanup.keep_signatures import stays_sealed, why_not_reducible
 from tfx_passes.passes.resources.decompose import why_not_decomposable
 from tfx_passes.passes.resources.decompose.rewrite import variables_of
+from tfx_passes.rewriting.context import Context
 
 Key = TypeVar("Key")
 IS_REFERENCE = "is a TF1 reference; run 'convert-reference-variables' first"

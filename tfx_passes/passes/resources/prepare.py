@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects, is_handle, resource_root
 from tfx_passes.ir import Builder, Function, Loop, Module, Node, Region, Value, region_of
-from tfx_passes.passes.inline import inline_function
+from tfx_passes.passes.cleanup.inline import inline_function
 from tfx_passes.passes.resources.decompose import decompose
 from tfx_passes.passes.resources.schedule import Lanes, covers, schedule
 

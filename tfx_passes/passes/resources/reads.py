@@ -5,8 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfx_passes.ir import Builder, Node, Value
-
-INITIALIZATION_TESTS = ("VarIsInitializedOp", "IsVariableInitialized")
+from tfx_passes.ops.state import INITIALIZATION_TESTS
 
 
 def read_tensor(node: Node, tensor: Value) -> None:

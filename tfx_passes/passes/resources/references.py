@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 import tensorflow as tf
 
-from tfx_passes.analysis.op_facts import writes_variables
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.op_defs import op_def
+from tfx_passes.ops.state import writes_variables
 from tfx_passes.passes.resources.reads import retype
 
 _SCALAR = tf.TensorShape([])

@@ -8,7 +8,7 @@ from itertools import combinations
 
 from tfx_passes.analysis.effects import Effects, is_handle
 from tfx_passes.ir import Function, Module, Node, ancestors
-from tfx_passes.passes.keep_signatures import fetched_nodes
+from tfx_passes.passes.cleanup.keep_signatures import fetched_nodes
 
 # A stored model's top-level graph never runs as a whole: each way to call it is a lane, which
 # runs what its fetches wait for. A node's lanes are a bit mask, and a function has none.

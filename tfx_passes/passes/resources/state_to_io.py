@@ -11,10 +11,9 @@ import tensorflow as tf
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.liveness import Liveness
 from tfx_passes.analysis.variables import Uses, variable_uses
-from tfx_passes.base import Context, Pass
 from tfx_passes.ir import Builder, Module, Value, Variable, ancestors
 from tfx_passes.ir.names import Namer
-from tfx_passes.passes.keep_signatures import (
+from tfx_passes.passes.cleanup.keep_signatures import (
     DONE,
     reduce_to_signatures,
     running_nodes,
@@ -24,6 +23,8 @@ from tfx_passes.passes.resources.forwarding import Cell, Forwarder, History, sha
 from tfx_passes.passes.resources.prepare import Preparer
 from tfx_passes.passes.resources.schedule import can_be_ordered, schedule, signature_lanes
 from tfx_passes.passes.resources.state_names import NEXT, state_names
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import has_v1_control_flow
-from tfx_passes.base import Context, Pass
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Builder, Call, Cloner, Function, Module, Node, ancestors, region_of
+from tfx_passes.ir.regions import has_v1_control_flow
 from tfx_passes.passes.tpu import marks
 from tfx_passes.passes.tpu.marks import Cluster
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class FormTpuClusters(Pass):
             for cluster in marks.clusters_in(function, enclosing[function]):
                 if _is_formed(cluster):
                     continue
-                is_fetched = function is module.graph and not module.is_live
+                is_fetched = module.runs_on_demand(function)
                 reason = _why_not(cluster)
                 if is_fetched and not reason:
                     reason = _why_not_run_whole(cluster, effects)

@@ -10,7 +10,7 @@ from typing import Any
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Function, Node
-from tfx_passes.passes.inline import inline_function
+from tfx_passes.passes.cleanup.inline import inline_function
 
 # The first is the older spelling, which implies the device type.
 CLUSTER_NAMES = ("_tpu_replicate", "_replication_info")

@@ -10,7 +10,7 @@ from tfx_passes.analysis.effects import Effects
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Builder, Call, Cloner, Node, region_of
 from tfx_passes.ir.module import callees_first
-from tfx_passes.passes.inline import why_not_inlined
+from tfx_passes.passes.cleanup.inline import why_not_inlined
 from tfx_passes.passes.tpu import marks
 from tfx_passes.passes.tpu.marks import Cluster, inline_member
 

@@ -9,12 +9,13 @@ from typing import Any
 import tensorflow as tf
 
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import has_v1_control_flow
-from tfx_passes.base import Context, Pass
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Function, Module, Node, Tensor
+from tfx_passes.ir.regions import has_v1_control_flow
 from tfx_passes.passes.tpu import marks, replicas
 from tfx_passes.passes.tpu.marks import Cluster
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 _TPU_ATTRS = frozenset({
     *marks.CLUSTER_NAMES, marks.COMPILATION_STATUS, marks.PIVOT, marks.INPUT_IDENTITY,

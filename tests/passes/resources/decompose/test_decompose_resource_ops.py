@@ -9,11 +9,12 @@ from tests.passes.resources.decompose import cases
 from tests.passes.resources.decompose.cases import Case, values
 from tests.support import f32, i32, normal
 from tfx_passes import testing
-from tfx_passes.io.graph_def import read_graph_def
+from tfx_passes.formats.graph_def.model import GraphDefModel
 from tfx_passes.ir import ancestors, format_module
-from tfx_passes.pass_manager import PassManager
+from tfx_passes.manager import PassManager
 from tfx_passes.passes.resources.decompose import DecomposeResourceOps
 from tfx_passes.passes.resources.decompose.table import FORMULAS
+from tfx_passes.rewriting.options import Options
 
 PASS = [DecomposeResourceOps()]
 tf1 = tf.compat.v1
@@ -43,9 +44,9 @@ def any_length(shape):
 
 
 def run_on_graph(graph, outputs):
-    module = read_graph_def(graph.as_graph_def(), outputs)
+    module = GraphDefModel(graph.as_graph_def(), outputs).module
     before = format_module(module)
-    report = PassManager(PASS, verify_each=True).run(module)
+    report = PassManager(Options(PASS, verify=True)).run(module)
     return module, report, format_module(module) != before
 
 
@@ -342,6 +343,6 @@ def test_declines_what_the_kernel_rejects(case, reason):
         resource = tf1.get_variable("v", value.shape, value.dtype, use_resource=True).handle
         name = case.apply([resource], case.operands).name
     graph_def = graph.as_graph_def(add_shapes=True)
-    module = read_graph_def(graph_def, [name])
-    report = PassManager(PASS).run(module)
+    module = GraphDefModel(graph_def, [name]).module
+    report = PassManager(Options(PASS)).run(module)
     assert not report.changed and reason in str(report.declined[0])

@@ -4,8 +4,8 @@ import re
 
 import tensorflow as tf
 
-from tfx_passes.analysis.op_facts import RESOURCE_READS, writes_variables
 from tfx_passes.ir.op_defs import op_def
+from tfx_passes.ops.state import RESOURCE_READS, writes_variables
 from tfx_passes.passes.resources.decompose.table import DECLINED, FORMULAS
 
 # These neither compute nor can be made any simpler.

@@ -9,12 +9,12 @@ import tensorflow as tf
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.ir import Builder, Cloner, Function, Module, Node, Signature, Value
 from tfx_passes.ir.clone import deep_clone
-from tfx_passes.passes.editing.batch.numbers import Known
+from tfx_passes.passes.editing.batch.numbers import Numbers
 from tfx_passes.passes.editing.batch.resizing import count_examples, without_dim
 
 
 def why_no_loop(
-    module: Module, signature: Signature, inputs: list[Value], nodes: list[Node], known: Known
+    module: Module, signature: Signature, inputs: list[Value], nodes: list[Node], known: Numbers
 ) -> str | None:
     if inputs[0].shape[0] != 1:
         return "export the model with a batch size of one, or with None"
@@ -44,7 +44,7 @@ class ExampleLoop:
         inputs: list[Value],
         outputs: list[Value],
         nodes: list[Node],
-        known: Known,
+        known: Numbers,
     ) -> ExampleLoop:
         effects, inside = Effects(module), dict.fromkeys(value.node for value in inputs)
         for node in nodes:

@@ -2,51 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from tfx_passes.analysis import op_facts
-from tfx_passes.analysis.shapes import Dim, Shapes
-from tfx_passes.ir import Module, Node, Value
-from tfx_passes.passes.editing.constants import KnownValues
+from tfx_passes.analysis.constants import KnownValues
+from tfx_passes.analysis.shapes import Shapes
+from tfx_passes.ir import Module, Value
+from tfx_passes.ops import traits
+from tfx_passes.ops.known import Known
 
 MIXES = "mixes the examples of a batch"
 
 
-class BatchError(Exception):
-    """The batch cannot be followed through ``node``."""
-
-    def __init__(self, node: Node, reason: str) -> None:
-        super().__init__(f"{node.op} node {node.name!r} in {node.function.name!r} {reason}")
-        self.node = node
-
-
-class Known:
-    """Dimensions and constants; asking for one that is not known raises ``BatchError``."""
-
+class Numbers(Known):
     def __init__(self, module: Module) -> None:
-        self.shapes = Shapes(module)
         self._values = KnownValues(module)
-
-    def dims(self, value: Value) -> tuple[Dim | None, ...]:
-        dims = self.shapes[value].dims
-        if dims is None:
-            raise BatchError(value.node, "gives a tensor of unknown rank")
-        return dims
-
-    def rank(self, value: Value) -> int:
-        return len(self.dims(value))
-
-    def array(self, value: Value) -> np.ndarray | None:
-        fact = self.shapes[value]
-        if fact.contents is not None and all(isinstance(entry, int) for entry in fact.contents):
-            return np.array(fact.contents, np.int64).reshape(fact.shape.as_list())
-        return self._values.array(value)
-
-    def integers(self, node: Node, operand: int) -> list[int]:
-        array = self.array(node.inputs[operand])
-        if array is None:
-            raise BatchError(node, "has axes or sizes that are known only at run time")
-        return array.ravel().tolist()
+        super().__init__(Shapes(module), self._values.array)
 
     def is_uniform(self, value: Value, axis: int) -> bool:
         """Whether all slices of ``value`` along ``axis`` are surely equal."""
@@ -63,7 +31,7 @@ class Known:
                     return False
                 continue
             operands: list[Value | None] = self._values.sources.of(value)
-            if op_facts.is_elementwise(node.op):
+            if traits.is_elementwise(node.op):
                 operands = [*node.inputs]
             elif node.op in ("Tile", "BroadcastTo"):
                 operands = [node.inputs[0]]

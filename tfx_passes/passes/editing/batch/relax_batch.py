@@ -7,15 +7,18 @@ from dataclasses import dataclass
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.shapes import Shapes
-from tfx_passes.base import Context, Pass
 from tfx_passes.errors import RefusedError, UsageError, suggestion
 from tfx_passes.ir import Module, Node, Signature, Value, ancestors
+from tfx_passes.ops.known import AxisError
+from tfx_passes.passes.cleanup.keep_signatures import drop_unserved, fetched_nodes
+from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.editing import preparation
 from tfx_passes.passes.editing.batch.looping import ExampleLoop, why_no_loop
-from tfx_passes.passes.editing.batch.numbers import BatchError, Known
+from tfx_passes.passes.editing.batch.numbers import Numbers
 from tfx_passes.passes.editing.batch.resizing import Resizer, without_dim
 from tfx_passes.passes.editing.batch.tracking import Place, Tracker
-from tfx_passes.passes.keep_signatures import drop_unserved, fetched_nodes
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.passes import Pass
 
 Batched = dict[str, list[Value]]  # The inputs of each signature that hold its batch.
 
@@ -53,10 +56,10 @@ class RelaxBatch(Pass):
         preparation.drop_objects(module, context)
         if reason := preparation.convert_v1_control_flow(module, context):
             raise RefusedError(f"{context.report.name}: {reason}")
-        preparation.run_helper("prune", context)  # Dead nodes would stand in the way.
+        Prune().run_as_step(context)  # Dead nodes would stand in the way.
         CallGraph(module).unshare_all()
         batched = self._batched_inputs(module, context)
-        known = Known(module)
+        known = Numbers(module)
         tracker, loops = self._plan(module, batched, known, context)
         resizer = Resizer(tracker)
         resizer.run()
@@ -77,7 +80,7 @@ class RelaxBatch(Pass):
                 module.graph.exit.set_input(slot, value)
             context.changed("inputs relaxed", len(inputs))
         drop_unserved(module)
-        preparation.run_helper("prune", context)
+        Prune().run_as_step(context)
 
     def _check_names(self, module: Module) -> None:
         keys = {key for signature in module.signatures.values() for key in signature.inputs}
@@ -120,7 +123,7 @@ class RelaxBatch(Pass):
         return batched
 
     def _plan(
-        self, module: Module, batched: Batched, known: Known, context: Context
+        self, module: Module, batched: Batched, known: Numbers, context: Context
     ) -> tuple[Tracker, dict[str, ExampleLoop]]:
         """Follow the batch in as many signatures as possible, and loop in the others."""
         order = module.graph.sorted_nodes()
@@ -135,7 +138,7 @@ class RelaxBatch(Pass):
                 for name in names:
                     _check_outputs(module, module.signatures[name], tracker)
                 return tracker, loops
-            except BatchError as error:
+            except AxisError as error:
                 for name in (name for name in names if tracker.top in cones[name]):
                     signature = module.signatures[name]
                     nodes = [node for node in order if node in cones[name]]
@@ -166,7 +169,7 @@ def _check_outputs(module: Module, signature: Signature, tracker: Tracker) -> No
     for value in module.outputs_of(signature).values():
         if (place := tracker.places.get(value)) and place.outer > 1:
             tracker.top = value.node
-            raise BatchError(value.node, "gives an output in which the examples are interleaved")
+            raise AxisError(value.node, "gives an output in which the examples are interleaved")
 
 
 def _batched_output(value: Value, source: Value, tracker: Tracker, resizer: Resizer) -> Value:

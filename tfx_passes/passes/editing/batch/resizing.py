@@ -6,19 +6,12 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfx_passes.analysis.op_facts import ELEMENT_SHAPE_OPERAND
-from tfx_passes.analysis.subscripts import subscripts
 from tfx_passes.ir import Builder, Function, Node, Value
-from tfx_passes.passes.editing.batch.axes import squeezed_axes
+from tfx_passes.ops.axes import squeezed_axes
+from tfx_passes.ops.lists import ELEMENT_SHAPE_OPERAND
+from tfx_passes.ops.operands import SHAPE_OPERAND
+from tfx_passes.ops.slices import subscripts
 from tfx_passes.passes.editing.batch.tracking import Place, Tracker
-
-# The operand that spells out the result's shape.
-_SHAPE_OPERAND = {
-    "Reshape": 1,
-    "BroadcastTo": 1,
-    "Conv2DBackpropInput": 0,
-    "Conv3DBackpropInputV2": 0,
-}
 
 
 def without_dim(shape: tf.TensorShape, axis: int) -> tf.TensorShape:
@@ -91,7 +84,7 @@ class Resizer:
         op, places = node.op, self._places
         if op in ("Shape", "Size"):
             self._restore_measure(node, places[node.inputs[0]])
-        elif op in _SHAPE_OPERAND:
+        elif op in SHAPE_OPERAND:
             self._scale_shape(node, places[node.output])
         elif op in ELEMENT_SHAPE_OPERAND:
             holder = node.output if op == "TensorListFromTensor" else node.inputs[0]
@@ -132,7 +125,7 @@ class Resizer:
         result.replace_uses(new, skip=[user for user in result.users if user not in users])
 
     def _scale_shape(self, node: Node, place: Place) -> None:
-        operand, dims = _SHAPE_OPERAND[node.op], self._known.dims(node.output)
+        operand, dims = SHAPE_OPERAND[node.op], self._known.dims(node.output)
         others = [dim for axis, dim in enumerate(dims) if axis != place.axis]
         if node.op == "Reshape" and all(isinstance(dim, int) and dim for dim in others):
             sizes = [*others[: place.axis], -1, *others[place.axis :]]

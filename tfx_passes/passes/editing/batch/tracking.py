@@ -13,20 +13,16 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfx_passes.analysis import op_facts
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.shapes import Dim
 from tfx_passes.ir import Function, Loop, Module, Node, Region, Value, region_of
-from tfx_passes.passes.editing.batch.axes import BROADCASTS, axis_maps
-from tfx_passes.passes.editing.batch.numbers import MIXES, BatchError, Known
-
-_NEW_LISTS = ("TensorListReserve", "EmptyTensorList")
-# How far each op moves the axes, between its first operand and its last result.
-_LIST_SHIFTS = {
-    "TensorListFromTensor": -1, "TensorListGetItem": 0, "TensorListPopBack": 0,
-    "TensorListStack": 1, "TensorListGather": 1,
-}  # fmt: skip
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops import traits
+from tfx_passes.ops.axes import BROADCASTS, axis_maps
+from tfx_passes.ops.known import AxisError
+from tfx_passes.ops.lists import AXIS_SHIFTS, BLANK_LISTS, ELEMENT_OPERAND
+from tfx_passes.passes.editing.batch.numbers import MIXES, Numbers
 
 
 class Place(NamedTuple):
@@ -47,7 +43,7 @@ Places = Sequence[Place | None]
 class Tracker:
     """Follows the batch from ``inputs`` through ``nodes`` of the top-level graph."""
 
-    def __init__(self, module: Module, known: Known) -> None:
+    def __init__(self, module: Module, known: Numbers) -> None:
         self.known, self.calls, self._effects = known, CallGraph(module), Effects(module)
         self.places: dict[Value, Place] = {}
         # Operands without a place that have to be repeated for each example, by position.
@@ -65,11 +61,11 @@ class Tracker:
             for index, place in operands.items():
                 if not self.can_repeat(node.inputs[index], place):
                     name = node.inputs[index].node.name
-                    raise BatchError(node, f"takes {name!r}, which is made for the fixed batch")
+                    raise AxisError(node, f"takes {name!r}, which is made for the fixed batch")
 
     def can_repeat(self, value: Value, place: Place) -> bool:
         if value.dtype == tf.variant:
-            return value.source().node.op in _NEW_LISTS
+            return value.source().node.op in BLANK_LISTS
         if value in self._drawn:
             return False
         if place.size == place.outer == 1:
@@ -92,7 +88,7 @@ class Tracker:
                 self._drawn.update(value for value in node.outputs if value.dtype != tf.resource)
             return
         elif not self._drawn.isdisjoint(node.inputs):
-            raise BatchError(node, "would use one random draw for all examples")
+            raise AxisError(node, "would use one random draw for all examples")
         else:
             self.visited[node] = None
             results = self._visit_op(node, operands)
@@ -103,23 +99,23 @@ class Tracker:
 
     def _visit_op(self, node: Node, operands: Places) -> Places:
         op, first = node.op, operands[0]
-        if op in ("Identity", "IdentityN"):
+        if op in traits.IDENTITIES:
             return operands
-        if op in ("Shape", "Size", "Rank", "TensorListLength"):
+        if op in traits.SHAPE_QUERIES - {"ShapeN"} or op == "TensorListLength":
             return []
-        if op in ("TensorListSetItem", "TensorListPushBack") and not any(operands[1:-1]):
+        if op in ELEMENT_OPERAND and not any(operands[1:-1]):
             return [self._unite([(node, 0), (node, len(operands) - 1)])]
         if first and not any(operands[1:]):
             if op == "Reshape":
                 return [self._reshaped(node, first)]
-            if op in _LIST_SHIFTS:
-                if first.axis + _LIST_SHIFTS[op] < 0:
-                    raise BatchError(node, "takes the batch apart")
-                return [first._replace(axis=first.axis + _LIST_SHIFTS[op])] * len(node.outputs)
+            if op in AXIS_SHIFTS:
+                if first.axis + AXIS_SHIFTS[op] < 0:
+                    raise AxisError(node, "takes the batch apart")
+                return [first._replace(axis=first.axis + AXIS_SHIFTS[op])] * len(node.outputs)
         if any(value.dtype == tf.variant for value in node.inputs):
-            raise BatchError(node, "is a list op that the batch cannot be followed through")
+            raise AxisError(node, "is a list op that the batch cannot be followed through")
         place = self._mapped(node, operands)
-        if op in ("SpaceToBatchND", "BatchToSpaceND"):
+        if op in traits.BATCH_SHUFFLES:
             place = self._with_blocks(node, place)
         return [place] * (1 if op.startswith("FusedBatchNorm") else len(node.outputs))
 
@@ -129,12 +125,12 @@ class Tracker:
             if place is not None:
                 axis = maps[index][place.axis] if index in maps else None
                 if axis is None:
-                    raise BatchError(node, MIXES)
+                    raise AxisError(node, MIXES)
                 dim = self.known.dims(node.inputs[index])[place.axis]
                 found.append((place._replace(axis=axis), dim))
         result, length = found[0]
         if not all(result.matches(place) and _may_be_equal(length, dim) for place, dim in found):
-            raise BatchError(node, MIXES)
+            raise AxisError(node, MIXES)
         for index, axes in maps.items():
             if operands[index] is None and result.axis in axes:
                 axis = axes.index(result.axis)
@@ -142,7 +138,7 @@ class Tracker:
                 if dim == 1 and node.op in BROADCASTS:
                     continue
                 if dim != length and (node.op in BROADCASTS or node.op == "Einsum"):
-                    raise BatchError(node, "broadcasts the batch against something else")
+                    raise AxisError(node, "broadcasts the batch against something else")
                 self.repeats.setdefault(node, {})[index] = result._replace(axis=axis)
         return result
 
@@ -158,7 +154,7 @@ class Tracker:
                 if span == 1 or (isinstance(dim, int) and dim % span == 0):
                     candidates.append((dim != span, count // ahead, axis))
         if not candidates:
-            raise BatchError(node, "has the batch size baked into its shape")
+            raise AxisError(node, "has the batch size baked into its shape")
         _, outer, axis = min(candidates)
         return place._replace(axis=axis, outer=outer)
 
@@ -167,7 +163,7 @@ class Tracker:
         if node.op == "SpaceToBatchND":
             return place._replace(outer=place.outer * blocks)
         if place.outer % blocks:
-            raise BatchError(node, MIXES)
+            raise AxisError(node, MIXES)
         return place._replace(outer=place.outer // blocks)
 
     def _unite(self, operands: list[tuple[Node, int]]) -> Place | None:
@@ -178,13 +174,13 @@ class Tracker:
             if result and not place:
                 self.repeats.setdefault(node, {})[index] = result
             elif result and place and not place.matches(result):
-                raise BatchError(node, "joins tensors that have the batch on different axes")
+                raise AxisError(node, "joins tensors that have the batch on different axes")
         return result
 
     def _visit_region(self, region: Region, operands: Places) -> Places:
         node = region.node
         if any(operands[: region.selectors]):
-            raise BatchError(node, "takes one branch for the whole batch")
+            raise AxisError(node, "takes one branch for the whole batch")
         if isinstance(region, Loop):
             return self._visit_loop(region, list(operands))
         for function in region.functions:
@@ -210,15 +206,15 @@ class Tracker:
                 break
         self._enter(loop.cond, body.params, carries)
         if loop.cond.results[0] in self.places or loop.cond.results[0] in self._drawn:
-            raise BatchError(node, "runs for as long as the data say, for the whole batch")
+            raise AxisError(node, "runs for as long as the data say, for the whole batch")
         for slot, place in enumerate(carries):
             if place:
                 self._unite([(node, slot), (body.exit, slot)])
         return carries
 
     def _enter(self, function: Function, operands: Sequence[Value], places: Places) -> None:
-        if op_facts.has_v1_control_flow(function):
-            raise BatchError(function.exit, "has TF1 control flow")
+        if has_v1_control_flow(function):
+            raise AxisError(function.exit, "has TF1 control flow")
         self._set(function.params, places)
         pairs = zip(function.params, operands, strict=True)
         self._drawn.update(param for param, value in pairs if value in self._drawn)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfx_passes.base import Context, Pass, structured_functions
-from tfx_passes.ir import Module, Node
-from tfx_passes.passes.resources.decompose.aliases import Aliases
+from tfx_passes.analysis.aliases import Aliases
+from tfx_passes.ir import Node
 from tfx_passes.passes.resources.decompose.races import settle_races
 from tfx_passes.passes.resources.decompose.rewrite import (
     SAME_VARIABLE,
@@ -15,10 +15,14 @@ from tfx_passes.passes.resources.decompose.rewrite import (
     why_not_decomposable,
 )
 from tfx_passes.passes.resources.decompose.table import DECLINED, FORMULAS
+from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass
+from tfx_passes.rewriting.passes import structured_functions
+from tfx_passes.rewriting.patterns import Op
 
 
 @dataclass(frozen=True)
-class DecomposeResourceOps(Pass):
+class DecomposeResourceOps(RulePass):
     """Turn each composite op on variables into reads, ops on tensors, and assignments.
 
         assign_add(v, x)              ->    assign(v, read(v) + x)
@@ -36,7 +40,8 @@ class DecomposeResourceOps(Pass):
 
     name = "decompose-resource-ops"
 
-    def run(self, module: Module, context: Context) -> None:
+    def rules(self, context: Context) -> Iterator[Rule]:
+        module = context.module
         functions = structured_functions(module, context)
         aliases = Aliases(module)
         reasons = {
@@ -47,17 +52,21 @@ class DecomposeResourceOps(Pass):
         }
         chosen = {node for node, reason in reasons.items() if reason is None}
         reasons |= settle_races(module, chosen, aliases)
-        for node, reason in reasons.items():
-            if reason:
-                context.declined(node, f"{node.op} stays: {reason}")
-                continue
+
+        def rewrite(node: Node, context: Context) -> bool:
+            if reasons[node]:
+                raise DeclineError(f"{node.op} stays: {reasons[node]}")
             if node.op.endswith("CountUpTo"):
                 context.note(
                     f"at its limit, {node.name!r} now fails an assertion (InvalidArgumentError, "
                     "not OutOfRangeError)"
                 )
             decompose(node)
-            context.changed("ops decomposed")
+            return True
+
+        # The node itself becomes the last assignment, so whoever names it still finds it.
+        composite = Op(None, where=reasons.__contains__)
+        yield Rule(composite, rewrite, "ops decomposed", if_protected="rewrite")
 
 
 def _why_not(node: Node, aliases: Aliases) -> str | None:

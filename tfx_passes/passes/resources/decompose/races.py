@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from tfx_passes.analysis.aliases import Aliases
 from tfx_passes.analysis.effects import Effects
-from tfx_passes.analysis.op_facts import has_v1_control_flow, writes_variables
 from tfx_passes.ir import Function, Module, Node, Value
-from tfx_passes.passes.resources.decompose.aliases import Aliases
+from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops.state import writes_variables
 
 
 def settle_races(module: Module, chosen: set[Node], aliases: Aliases) -> dict[Node, str]:
@@ -30,7 +31,7 @@ def settle_races(module: Module, chosen: set[Node], aliases: Aliases) -> dict[No
             for node in function.nodes
         }
         within[function] = set().union(*holds.values())
-        if not within[function] or (module.has_objects and function is module.graph):
+        if not within[function] or module.is_wiring(function):
             continue
         for first, second, can_wait in _races(module, function, holds, effects, aliases):
             if can_wait:
@@ -96,7 +97,7 @@ def _runs(
     module: Module, function: Function, order: list[Node]
 ) -> tuple[dict[Node, int], list[int]]:
     """For each node, a bit for each fetch that runs it; and the fetches that are made at once."""
-    if function is not module.graph or module.is_live:
+    if not module.runs_on_demand(function):
         return dict.fromkeys(order, 1), [1]
     results = [value.node for value in function.results]
     fetches = [*results, *function.exit.controls]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfx_passes.ops.state import GENERATOR_DRAWS
 from tfx_passes.passes.resources.decompose import basic, generators, scatters, slices, training
 
 FORMULAS = {
@@ -10,14 +11,11 @@ FORMULAS = {
     for op, formula in family.FORMULAS.items()
 }
 
-_DRAWS = (
-    "StatefulRandomBinomial", "StatefulStandardNormal", "StatefulStandardNormalV2",
-    "StatefulTruncatedNormal", "StatefulUniform", "StatefulUniformFullInt", "StatefulUniformInt",
-)  # fmt: skip
 
 DECLINED = {
     **dict.fromkeys(
-        _DRAWS, "it draws and advances in one kernel; draw with a tf.random.stateless_* op instead"
+        GENERATOR_DRAWS,
+        "it draws and advances in one kernel; draw with a tf.random.stateless_* op instead",
     ),
     **dict.fromkeys(
         ("AssignVariableXlaConcatND", "ReadVariableXlaSplitND"),

@@ -1,0 +1,1 @@
+"""Passes that place ops on devices."""

@@ -1,0 +1,1 @@
+"""GraphDefs, in memory and as files."""

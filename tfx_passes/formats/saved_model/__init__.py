@@ -1,0 +1,1 @@
+"""SavedModels, edited as protos."""

@@ -1,1 +1,0 @@
-"""Getting models in and out: SavedModels, traced functions and GraphDefs."""
