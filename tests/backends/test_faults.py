@@ -367,8 +367,8 @@ FAULTS = {
     "powers of a half": (
         "tflite",
         lambda x: tf.stack([x**0.5, x**-0.5]),
-        [f32([-inf, 0, 4])],
-        [[inf, 0, 2], [0, inf, 0.5]],
+        [f32([-inf, 0, -0.0, 4])],
+        [[inf, 0, 0, 2], [0, inf, inf, 0.5]],
     ),
     "maximum of nothing": (
         "tflite",

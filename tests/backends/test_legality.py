@@ -7,6 +7,7 @@ import tfx_passes
 from tests.search import functions, hunt, trial
 from tests.search.workers import Journal
 from tests.support import f32, save
+from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.manager import PassManager
 from tfx_passes.pages.text import describe_model
 from tfx_passes.rewriting.options import Options
@@ -57,6 +58,18 @@ def test_an_op_without_a_lowering_is_refused_unless_it_is_allowed(stuck, tmp_pat
         tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Igamma"])
     assert not out.exists()
     tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Igamma", "Qr"])
+
+
+@pytest.mark.parametrize("target", ["tflite", "onnx"])
+def test_bfloat16_on_many_axes_is_refused_without_going_in_circles(target):
+    options = Options(target=target)
+    concrete = tf.function(tf.nn.softsign).get_concrete_function(
+        tf.TensorSpec([None, 2, 1, 2, 2], tf.bfloat16)
+    )
+    report = PassManager(options).attempt(TracedFunction(concrete).module)
+    assert report.nodes_after < 20
+    with pytest.raises(tfx_passes.RefusedError, match="bfloat16"):
+        PassManager(options).run(TracedFunction(concrete).module)
 
 
 def test_a_rule_that_needs_a_constant_says_so():

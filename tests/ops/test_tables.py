@@ -35,7 +35,7 @@ def test_commutative_ops_are(op):
     np.testing.assert_array_equal(kernel(x=x, y=y), kernel(x=y, y=x))
 
 
-@pytest.mark.parametrize(("op", "roles"), operands.ALONG_AXES.items())
+@pytest.mark.parametrize(("op", "roles"), sorted(operands.ALONG_AXES.items()))
 def test_the_operand_that_names_axes_is_an_integer_beside_the_data(op, roles):
     ports = op_def(op).inputs
     assert ports[roles.axes].name in ("axis", "dimension", "reduction_indices", "split_dim")

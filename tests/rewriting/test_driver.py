@@ -95,9 +95,13 @@ def test_new_nodes_are_visited_only_on_request(revisits, op):
 
 
 def test_a_rule_that_feeds_itself_comes_to_an_end():
-    context, _ = chain("Sin")
-    apply_rules([Rule(Op("Sin"), turn_into("Sin"), "turns", revisits=True)], context)
-    assert 10 < context.report.changes["turns"] < 20
+    def doubled(node, context):
+        builder = Builder.replacing(node)
+        return builder.op("Sin", builder.op("Sin", *node.inputs))
+
+    context, _ = chain("Sin", "Sin")
+    apply_rules([Rule(Op("Sin"), doubled, "turns", revisits=True)], context)
+    assert context.report.changes["turns"] == 2 * 17
 
 
 @pytest.mark.parametrize("users_first", [False, True])

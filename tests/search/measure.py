@@ -13,9 +13,10 @@ import tensorflow as tf
 
 from tests.search import trial
 from tests.search.ops import dtypes_of, op_case
+from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.backends import BACKENDS
 from tfx_passes.backends.legality.forms import TYPE_ATTRS, form_of, read_table
-from tfx_passes.backends.xla.padding import padded_forms
+from tfx_passes.backends.xla.padding import padded_form
 
 _TRIES = 3
 _USUAL_TRIES = 16  # In the op's first type.
@@ -24,13 +25,18 @@ _PADDED_CASES = 48
 _GROUP = 12
 _LEAST_GUILT = 0.35  # The share of the cases with a fact that must fail, for it to be blamed.
 _USUAL_RANKS = [f"rank={rank}" for rank in range(1, 5)]
-_HEAD = '''"""For each op, the forms that were shown to be right. See ``backends/forms.py``.
+_HEAD = '''"""For each op, the forms that were shown to be right. See ``legality/forms.py``.
 
 Written by ``python -m tests.search measure``.
 """
 
 TABLE = """
 '''
+
+
+def padded_forms(module):
+    shapes = Shapes(module, stable_carries=True)
+    return {node: padded_form(node, shapes) for node in module.graph.nodes}
 
 
 class _Evidence:
@@ -191,11 +197,13 @@ def update_table(target, rows):
     """Put ``rows``, the facts of some ops, in the backend's table."""
     file = Path(importlib.import_module(f"tfx_passes.backends.{target}.measured").__file__)
     table = read_table(file.read_text().split('"""')[-2]) | rows
-    lines = []
+    lines, alike = [], defaultdict(list)
     for op, facts in sorted(table.items()):
+        alike[frozenset(facts)].append(op)
+    for facts, ops in alike.items():
         groups = defaultdict(list)
         for key, _, value in (fact.partition("=") for fact in sorted(facts)):
             groups[key].append(value)
         words = [f"{key}={','.join(values)}" for key, values in groups.items()]
-        lines += [" ".join([op, *words])] * bool(facts)
+        lines += [" ".join([",".join(ops), *words])] * bool(facts)
     file.write_text(_HEAD + "".join(f"{line}\n" for line in lines) + '"""\n')

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import resource_root
 from tfx_passes.ir import Function, Loop, Module, Node, Value, region_of
 from tfx_passes.ops.state import VARIABLE_DECLARATIONS
@@ -22,12 +22,7 @@ class Aliases:
 
     @functools.cached_property
     def _callers(self) -> dict[Function, list[Node]]:
-        callers = defaultdict(list)
-        for function in self._module.functions():
-            for node in function.nodes:
-                for callee in node.callees():
-                    callers[callee].append(node)
-        return callers
+        return CallGraph(self._module).sites
 
     def origins(self, handle: Value) -> frozenset[Hashable]:
         """The variables that it can be in any call, with None for one that cannot be traced.

@@ -19,6 +19,7 @@ from tfx_passes.ir import Function, Node, Value
 from tfx_passes.ir.kernels import Operand, infer_shapes, public_attrs
 from tfx_passes.ops import traits
 from tfx_passes.ops.operands import channel_axis
+from tfx_passes.ops.registry import RulesByOp
 from tfx_passes.ops.slices import subscripts
 from tfx_passes.ops.slopes import BLOCKS_GRADIENTS, KEEPS_ZERO_GRADIENTS
 
@@ -130,15 +131,7 @@ def _declares_what_follows(node: Node, facts: list[Fact]) -> bool:
 # The checks below see operands of known rank. What is static, the shape function checks.
 
 _Check = Callable[[Node, Shapes], bool]
-_CHECKS: dict[str, _Check] = {}
-
-
-def _check(*ops: str) -> Callable[[_Check], _Check]:
-    def register(check: _Check) -> _Check:
-        _CHECKS.update(dict.fromkeys(ops, check))
-        return check
-
-    return register
+_CHECKS = RulesByOp[_Check]()
 
 
 def _dims(node: Node, shapes: Shapes) -> list[Entries]:
@@ -161,23 +154,23 @@ def _is_static(dims: Entries, axes: Iterable[int] | None, least: int = 0) -> boo
     return axes is not None and all(isinstance(size, int) and size >= least for size in sizes)
 
 
-@_check(*traits.BROADCASTING - {"Betainc"})
+@_CHECKS.enter(*traits.BROADCASTING - {"Betainc"})
 def _elementwise(node: Node, shapes: Shapes) -> bool:
     return _broadcast(_dims(node, shapes))
 
 
-@_check(*traits.SAME_SHAPE_ELEMENTWISE, "Pack")
+@_CHECKS.enter(*traits.SAME_SHAPE_ELEMENTWISE, "Pack")
 def _alike(node: Node, shapes: Shapes) -> bool:
     return len(node.inputs) == 1 or same_dims(shapes[value] for value in node.inputs)
 
 
-@_check("BiasAdd")
+@_CHECKS.enter("BiasAdd")
 def _bias(node: Node, shapes: Shapes) -> bool:
     value, bias = _dims(node, shapes)
     return node.attrs["data_format"] == b"NHWC" and len(value) > 1 and _agree(value[-1], *bias)
 
 
-@_check("MatMul", "BatchMatMulV2")
+@_CHECKS.enter("MatMul", "BatchMatMulV2")
 def _product(node: Node, shapes: Shapes) -> bool:
     a, b = _dims(node, shapes)
     flip_a, flip_b = (node.attrs[name] for name in traits.MATRIX_PRODUCTS[node.op])
@@ -188,7 +181,7 @@ def _product(node: Node, shapes: Shapes) -> bool:
     )
 
 
-@_check(*traits.ON_EACH_IMAGE)
+@_CHECKS.enter(*traits.ON_EACH_IMAGE)
 def _images(node: Node, shapes: Shapes) -> bool:
     images, *others = _dims(node, shapes)
     if channel_axis(node.attrs.get("data_format", b"NHWC")) != -1 or len(images) < 4:
@@ -197,19 +190,19 @@ def _images(node: Node, shapes: Shapes) -> bool:
     return all(_is_static(dims, range(len(dims)), 1) for dims in sized)
 
 
-@_check("Pad", "PadV2")
+@_CHECKS.enter("Pad", "PadV2")
 def _pad(node: Node, shapes: Shapes) -> bool:
     amounts = node.inputs[1].constant()
     return bool(amounts and amounts.size and amounts.numpy().min() >= 0)
 
 
-@_check(*traits.REDUCTIONS)
+@_CHECKS.enter(*traits.REDUCTIONS)
 def _reduction(node: Node, shapes: Shapes) -> bool:
     rank, axes = len(_dims(node, shapes)[0]), integers(shapes[node.inputs[1]])
     return axes is not None and len({axis % max(rank, 1) for axis in axes}) == len(axes)
 
 
-@_check("ExpandDims", "Transpose", "Tile", "ReverseV2", *traits.SCANS)
+@_CHECKS.enter("ExpandDims", "Transpose", "Tile", "ReverseV2", *traits.SCANS)
 def _with_constant(node: Node, shapes: Shapes) -> bool:
     rank, numbers = len(_dims(node, shapes)[0]), integers(shapes[node.inputs[1]])
     if numbers is None or rank > MAX_RANK:
@@ -221,39 +214,39 @@ def _with_constant(node: Node, shapes: Shapes) -> bool:
     return node.op not in traits.SCANS or -rank <= numbers[0] < rank
 
 
-@_check("ArgMax", "ArgMin")
+@_CHECKS.enter("ArgMax", "ArgMin")
 def _position(node: Node, shapes: Shapes) -> bool:
     return _is_static(_dims(node, shapes)[0], integers(shapes[node.inputs[1]]), 1)
 
 
-@_check("Softmax", "LogSoftmax")
+@_CHECKS.enter("Softmax", "LogSoftmax")
 def _softmax(node: Node, shapes: Shapes) -> bool:
     return len(_dims(node, shapes)[0]) > 0
 
 
-@_check("Split")
+@_CHECKS.enter("Split")
 def _split(node: Node, shapes: Shapes) -> bool:
     return _is_static(_dims(node, shapes)[1], integers(shapes[node.inputs[0]]))
 
 
-@_check("SplitV")
+@_CHECKS.enter("SplitV")
 def _split_unevenly(node: Node, shapes: Shapes) -> bool:
     sizes, axis = (integers(shapes[value]) for value in node.inputs[1:])
     return sizes is not None and _is_static(_dims(node, shapes)[0], axis)
 
 
-@_check("Unpack")
+@_CHECKS.enter("Unpack")
 def _unpack(node: Node, shapes: Shapes) -> bool:
     return _is_static(_dims(node, shapes)[0], [node.attrs["axis"]])
 
 
-@_check("Squeeze")
+@_CHECKS.enter("Squeeze")
 def _squeeze(node: Node, shapes: Shapes) -> bool:
     (dims,) = _dims(node, shapes)
     return _is_static(dims, node.attrs["squeeze_dims"] or range(len(dims)))
 
 
-@_check("ConcatV2")
+@_CHECKS.enter("ConcatV2")
 def _concat(node: Node, shapes: Shapes) -> bool:
     parts, axis = _dims(node, shapes)[:-1], integers(shapes[node.inputs[-1]])
     rank = len(parts[0])
@@ -263,7 +256,7 @@ def _concat(node: Node, shapes: Shapes) -> bool:
     return all(_agree(*column) for index, column in columns if index != axis[0] % rank)
 
 
-@_check("Reshape")
+@_CHECKS.enter("Reshape")
 def _reshape(node: Node, shapes: Shapes) -> bool:
     def factors(dims: Entries) -> tuple[int, Counter[object]]:
         numbers = [dim for dim in dims if isinstance(dim, int)]
@@ -278,7 +271,7 @@ def _reshape(node: Node, shapes: Shapes) -> bool:
     return size == wanted_size and (symbols == wanted_symbols or size == 0)
 
 
-@_check("StridedSlice")
+@_CHECKS.enter("StridedSlice")
 def _slice(node: Node, shapes: Shapes) -> bool:
     dims, found = _dims(node, shapes)[0], subscripts(node, shapes)
     if found is None or len(dims) > MAX_RANK:
@@ -290,13 +283,13 @@ def _slice(node: Node, shapes: Shapes) -> bool:
     )
 
 
-@_check("GatherV2", "ResourceGather")
+@_CHECKS.enter("GatherV2", "ResourceGather")
 def _gather(node: Node, shapes: Shapes) -> bool:
     if node.op == "ResourceGather":
         return node.attrs["batch_dims"] == 0
     return node.attrs["batch_dims"] == 0 and integers(shapes[node.inputs[2]]) is not None
 
 
-@_check("OneHot")
+@_CHECKS.enter("OneHot")
 def _one_hot(node: Node, shapes: Shapes) -> bool:
     return integers(shapes[node.inputs[1]]) is not None

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.table import CannotLowerError, is_real, lowers
-from tfx_passes.lowerings.tensors import Size, rank, same_op, sizes
+from tfx_passes.lowerings.tensors import Size, has_channels_last, rank, same_op, sizes
 from tfx_passes.lowerings.windows import same_padding
 
 _FORWARD = {"Conv2DBackpropInput": "Conv2D", "Conv3DBackpropInputV2": "Conv3D"}
@@ -109,11 +109,7 @@ def cut_to_size(
     return roomy[(slice(None), *spatial)]
 
 
-def _has_channels_last(node: Node) -> bool:
-    return is_real(node) and node.attrs["data_format"].endswith(b"C")
-
-
-@lowers(*_FORWARD, applies=_has_channels_last)
+@lowers(*_FORWARD, applies=has_channels_last)
 def transposed_convolution(
     shape: tf.Tensor, kernel: tf.Tensor, x: tf.Tensor, op: str, attrs: AttrKey
 ) -> tf.Tensor:

@@ -13,7 +13,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tfx_passes._tf_private import marking_ops
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey, attr_protos
-from tfx_passes.lowerings.table import CannotLowerError
+from tfx_passes.lowerings.table import CannotLowerError, is_real
 from tfx_passes.ops.traits import DISTINCT_MARK
 
 Size = Any  # An int, or a scalar tensor.
@@ -26,6 +26,10 @@ def is_integer(node: Node) -> bool:
 
 def is_float(node: Node) -> bool:
     return bool(node.inputs[0].dtype.is_floating)
+
+
+def has_channels_last(node: Node) -> bool:
+    return is_real(node) and node.attrs.get("data_format", b"C").endswith(b"C")
 
 
 def rank(x: tf.Tensor) -> int:

@@ -10,15 +10,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfx_passes.ir import Node
-from tfx_passes.lowerings.table import CannotLowerError, is_real, lowers
-from tfx_passes.lowerings.tensors import Size, known, product, sizes
+from tfx_passes.lowerings.table import CannotLowerError, lowers
+from tfx_passes.lowerings.tensors import Size, has_channels_last, known, product, sizes
 
 Numbers = Sequence[int]
 _MOST_POSITIONS = 1024
-
-
-def _has_channels_last(node: Node) -> bool:
-    return is_real(node) and node.attrs.get("data_format", b"C").endswith(b"C")
 
 
 def same_padding(dims: list[Size], strides: Numbers, reaches: Numbers) -> list[tuple[Size, Size]]:
@@ -78,7 +74,7 @@ def patches(
     return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [batch, rows, columns, tall * wide * depth])
 
 
-@lowers("MaxPool", "MaxPool3D", applies=_has_channels_last)
+@lowers("MaxPool", "MaxPool3D", applies=has_channels_last)
 def max_pool(
     x: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes, explicit_paddings: Numbers = ()
 ) -> tf.Tensor:
@@ -96,7 +92,7 @@ def max_pool_of_given_size(
     return tf.raw_ops.MaxPool(input=x, padding=padding, data_format=data_format, **geometry)
 
 
-@lowers("AvgPool", "AvgPool3D", applies=_has_channels_last)
+@lowers("AvgPool", "AvgPool3D", applies=has_channels_last)
 def average_pool(x: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes) -> tf.Tensor:
     ones = tf.ones([1, *sizes(x)[1:-1], 1], x.dtype)
     total, count = (
@@ -169,14 +165,14 @@ def _places(
     )
 
 
-@lowers("MaxPoolGrad", applies=lambda n: _has_channels_last(n) and not n.attrs["explicit_paddings"])
+@lowers("MaxPoolGrad", applies=lambda n: has_channels_last(n) and not n.attrs["explicit_paddings"])
 def max_pool_grad(
     x: tf.Tensor, _: tf.Tensor, dy: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes
 ) -> tf.Tensor:
     return _added_up(sizes(x), _maxima(x, ksize, strides, padding)[1], dy)
 
 
-@lowers("AvgPoolGrad", applies=_has_channels_last)
+@lowers("AvgPoolGrad", applies=has_channels_last)
 def average_pool_grad(
     shape: tf.Tensor, dy: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes
 ) -> tf.Tensor:
@@ -189,7 +185,7 @@ def average_pool_grad(
 def _is_plain(node: Node) -> bool:
     """On a CPU the depthwise kernels ignore dilations, and elsewhere they do not."""
     is_unclear = node.op.startswith("Depthwise") and max(node.attrs["dilations"]) > 1
-    return _has_channels_last(node) and not is_unclear
+    return has_channels_last(node) and not is_unclear
 
 
 def _is_ungrouped(node: Node) -> bool:

@@ -9,6 +9,7 @@ from tfx_passes.ops import traits
 from tfx_passes.ops.einsum import Labels, axis_labels, ellipsis_rank, terms
 from tfx_passes.ops.known import AxisError, Known
 from tfx_passes.ops.operands import ALONG_AXES, channel_axis
+from tfx_passes.ops.registry import RulesByOp
 from tfx_passes.ops.slices import subscripts
 
 # For each axis of an operand, the result's axis, or None if the op works across it.
@@ -16,7 +17,7 @@ AxisMap = Sequence[int | None]
 # By the operand's position. An operand that is left out is a setting of the op.
 AxisMaps = dict[int, AxisMap]
 Rule = Callable[[Node, Known], AxisMaps]
-_RULES: dict[str, Rule] = {}
+_RULES = RulesByOp[Rule]()
 
 # In these, an operand's axis of size one stands for any size.
 BROADCASTS = traits.BROADCASTING | {"BatchMatMulV2", "BatchMatMulV3"}
@@ -26,14 +27,6 @@ def axis_maps(node: Node, known: Known) -> AxisMaps:
     if node.op not in _RULES:
         raise AxisError(node, "is not known to treat the examples of a batch one by one")
     return _RULES[node.op](node, known)
-
-
-def _rule(*ops: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
 
 
 def _across(rank: int, axes: Collection[int], keep: bool = True) -> AxisMap:
@@ -47,14 +40,14 @@ def _aligned(rank: int, result_rank: int) -> AxisMap:
     return range(result_rank - rank, result_rank)
 
 
-@_rule(*traits.UNARY_ELEMENTWISE, *traits.BROADCASTING, *traits.SAME_SHAPE_ELEMENTWISE)
-@_rule("ClipByValue")
+@_RULES.enter(*traits.UNARY_ELEMENTWISE, *traits.BROADCASTING, *traits.SAME_SHAPE_ELEMENTWISE)
+@_RULES.enter("ClipByValue")
 def _elementwise(node: Node, known: Known) -> AxisMaps:
     ranks = list(map(known.rank, node.inputs))
     return {index: _aligned(rank, max(ranks)) for index, rank in enumerate(ranks)}
 
 
-@_rule("BroadcastTo")
+@_RULES.enter("BroadcastTo")
 def _broadcast(node: Node, known: Known) -> AxisMaps:
     before, after = known.dims(node.inputs[0]), known.dims(node.output)
     axes = range(len(after) - len(before), len(after))
@@ -63,25 +56,25 @@ def _broadcast(node: Node, known: Known) -> AxisMaps:
     }
 
 
-@_rule("Select")
+@_RULES.enter("Select")
 def _select(node: Node, known: Known) -> AxisMaps:
     return {index: range(known.rank(value)) for index, value in enumerate(node.inputs)}
 
 
-@_rule(*traits.COPIES)
-@_rule("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "Bucketize", "AsString")
-@_rule("StringToNumber", "StringToHashBucketFast", "StringLower", "StaticRegexReplace")
+@_RULES.enter(*traits.COPIES)
+@_RULES.enter("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "Bucketize", "AsString")
+@_RULES.enter("StringToNumber", "StringToHashBucketFast", "StringLower", "StaticRegexReplace")
 def _first_operand(node: Node, known: Known) -> AxisMaps:
     return {0: range(known.rank(node.inputs[0]))}
 
 
-@_rule("LookupTableFindV2")
+@_RULES.enter("LookupTableFindV2")
 def _table(node: Node, known: Known) -> AxisMaps:
     return {1: range(known.rank(node.inputs[1]))}
 
 
-@_rule(*traits.ON_EACH_IMAGE, *traits.BATCH_NORMS, *traits.BATCH_SHUFFLES)
-@_rule(*traits.TRANSPOSED_CONVOLUTIONS, "MaxPoolV2", "ScaleAndTranslate")
+@_RULES.enter(*traits.ON_EACH_IMAGE, *traits.BATCH_NORMS, *traits.BATCH_SHUFFLES)
+@_RULES.enter(*traits.TRANSPOSED_CONVOLUTIONS, "MaxPoolV2", "ScaleAndTranslate")
 def _images(node: Node, known: Known) -> AxisMaps:
     operand = 2 if "Backprop" in node.op else 0
     is_mixed = node.attrs.get("is_training") or any(
@@ -90,13 +83,13 @@ def _images(node: Node, known: Known) -> AxisMaps:
     return {operand: [None if is_mixed else 0] + [None] * (known.rank(node.inputs[operand]) - 1)}
 
 
-@_rule("Softmax", "LogSoftmax", "TopKV2", "BiasAdd", "FakeQuantWithMinMaxVarsPerChannel")
+@_RULES.enter("Softmax", "LogSoftmax", "TopKV2", "BiasAdd", "FakeQuantWithMinMaxVarsPerChannel")
 def _last_axis(node: Node, known: Known) -> AxisMaps:
     axis = channel_axis(node.attrs.get("data_format", b"NHWC"))
     return {0: _across(known.rank(node.inputs[0]), [axis])}
 
 
-@_rule(*ALONG_AXES)
+@_RULES.enter(*ALONG_AXES)
 def _along_axes(node: Node, known: Known) -> AxisMaps:
     data, axes = ALONG_AXES[node.op]
     slots = range(len(node.inputs))[data]
@@ -105,7 +98,7 @@ def _along_axes(node: Node, known: Known) -> AxisMaps:
     return dict.fromkeys(slots, _across(rank, known.integers(node, axes), keep))
 
 
-@_rule("Unpack", "Squeeze")
+@_RULES.enter("Unpack", "Squeeze")
 def _remove_axes(node: Node, known: Known) -> AxisMaps:
     axes = [node.attrs["axis"]] if node.op == "Unpack" else squeezed_axes(node, known)
     return {0: _across(known.rank(node.inputs[0]), axes, keep=False)}
@@ -117,7 +110,7 @@ def squeezed_axes(node: Node, known: Known) -> tuple[int, ...]:
     return node.attrs["squeeze_dims"] or tuple(ones)
 
 
-@_rule("Pack", "ExpandDims", "OneHot")
+@_RULES.enter("Pack", "ExpandDims", "OneHot")
 def _add_axis(node: Node, known: Known) -> AxisMaps:
     rank = known.rank(node.inputs[0]) + 1
     new = known.integers(node, 1)[0] if node.op == "ExpandDims" else node.attrs["axis"]
@@ -125,32 +118,32 @@ def _add_axis(node: Node, known: Known) -> AxisMaps:
     return dict.fromkeys(range(len(node.inputs) if node.op == "Pack" else 1), axes)
 
 
-@_rule("Transpose")
+@_RULES.enter("Transpose")
 def _transpose(node: Node, known: Known) -> AxisMaps:
     order = known.integers(node, 1)
     order = [axis % len(order) for axis in order]
     return {0: [order.index(axis) for axis in range(len(order))]}
 
 
-@_rule(*traits.PADS)
+@_RULES.enter(*traits.PADS)
 def _pad(node: Node, known: Known) -> AxisMaps:
     amounts = known.integers(node, 1)
     return {0: _across(len(amounts) // 2, [i // 2 for i, amount in enumerate(amounts) if amount])}
 
 
-@_rule("Tile")
+@_RULES.enter("Tile")
 def _tile(node: Node, known: Known) -> AxisMaps:
     counts = known.shapes[node.inputs[1]].contents or known.integers(node, 1)
     return {0: [axis if count == 1 else None for axis, count in enumerate(counts)]}
 
 
-@_rule("Slice")
+@_RULES.enter("Slice")
 def _slice(node: Node, known: Known) -> AxisMaps:
     pairs = zip(known.dims(node.inputs[0]), known.dims(node.output), strict=True)
     return {0: [axis if before == after else None for axis, (before, after) in enumerate(pairs)]}
 
 
-@_rule("StridedSlice")
+@_RULES.enter("StridedSlice")
 def _strided_slice(node: Node, known: Known) -> AxisMaps:
     parts, attrs = subscripts(node, known.shapes), node.attrs
     if parts is None:
@@ -172,7 +165,7 @@ def _strided_slice(node: Node, known: Known) -> AxisMaps:
     return {0: axes}
 
 
-@_rule("GatherV2", "ResourceGather")
+@_RULES.enter("GatherV2", "ResourceGather")
 def _gather(node: Node, known: Known) -> AxisMaps:
     indices, shared = known.rank(node.inputs[1]), node.attrs["batch_dims"]
     shared += indices if shared < 0 else 0
@@ -187,7 +180,7 @@ def _gather(node: Node, known: Known) -> AxisMaps:
     }
 
 
-@_rule(*traits.MATRIX_PRODUCTS)
+@_RULES.enter(*traits.MATRIX_PRODUCTS)
 def _product(node: Node, known: Known) -> AxisMaps:
     ranks = list(map(known.rank, node.inputs))
     names = traits.MATRIX_PRODUCTS[node.op]
@@ -202,7 +195,7 @@ def _product(node: Node, known: Known) -> AxisMaps:
     }
 
 
-@_rule("Einsum")
+@_RULES.enter("Einsum")
 def _einsum(node: Node, known: Known) -> AxisMaps:
     def labels(term: str, value: Value) -> Labels:
         return axis_labels(term, ellipsis_rank(term, known.rank(value)))

@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import tensorflow as tf
+
 from tfx_passes.backends import Backend
 from tfx_passes.backends.backend import served_nodes
 from tfx_passes.ir import Branch, Function, Loop, Module, Node, format_type, region_of
@@ -21,7 +23,7 @@ _MOST_EXAMPLES = 20
 def outline_of(module: Module, targets: Iterable[Backend]) -> Outline:
     """What the signatures take, give and run, and what keeps that from each of ``targets``."""
     nodes = list(served_nodes(module))
-    regions = _regions(module, nodes)
+    regions = regions_of(module, nodes)
     return {
         "signatures": {
             name: [
@@ -59,7 +61,7 @@ def _blockers(module: Module, target: Backend) -> list[dict[str, Any]]:
     ]
 
 
-def _regions(module: Module, served: list[Node]) -> Iterator[list[Any]]:
+def regions_of(module: Module, served: list[Node]) -> Iterator[list[Any]]:
     """[depth, kind, name, remark] for loops, branches and the calls around them, as a tree."""
     has_flow: set[Function] = set()
 
@@ -107,6 +109,7 @@ def _describe(node: Node) -> tuple[str, str]:
         slots = range(len(region.operands))
         changing = sum(not region.is_invariant(slot) for slot in slots)
         values = f"{changing} changing and {len(slots) - changing} constant values"
-        return "loop", f"{values}; {len(region.body.nodes):,} nodes in the body"
+        values += f" ({sum(value.dtype is tf.variant for value in region.operands)} lists)"
+        return "loop", f"{values}, {len(region.body.nodes):,} nodes in the body"
     sizes = " and ".join(f"{len(callee.nodes):,}" for callee in node.callees())
     return "branch" if isinstance(region, Branch) else "call", f"{sizes} nodes"

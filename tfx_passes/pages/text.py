@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
 from tfx_passes.analysis.variables import Uses, variable_uses
-from tfx_passes.backends.backend import Blocker, Obstacle, served_nodes
+from tfx_passes.backends.backend import served_nodes
 from tfx_passes.errors import RefusedError
 from tfx_passes.formats.saved_model.model import read_saved_model
-from tfx_passes.ir import Function, Loop, Module, Node, format_type, region_of
-from tfx_passes.ir.core import DIRECT_CALL
+from tfx_passes.ir import Module, Node, format_type
 from tfx_passes.manager import PassManager, progress
 from tfx_passes.ops.lists import ELEMENT_SHAPE_OPERAND, is_list_op
+from tfx_passes.pages.outline import Outline, outline_of, regions_of
 from tfx_passes.rewriting.report import columns
 
 _MOST_ROWS = 40
@@ -31,13 +31,15 @@ def describe_model(path: Path, manager: PassManager | None = None) -> str:
     if model.checkpoint:
         model.checkpoint.verify()
     nodes = list(served_nodes(module))
+    outline = outline_of(module, [manager.target] if manager and manager.target else [])
     sections = [
-        _section("Signatures", len(module.signatures), _signatures(module)),
-        _section("Ops", len(nodes), _wrap(_count_ops(nodes))),
-        _listing("Loops", list(_loops(module.graph, nodes))),
+        _section("Signatures", len(module.signatures), _signatures(outline)),
+        _ops("Ops", outline["ops"]),
+        _listing("Loops", list(_loops(module, nodes))),
         _listing("Lists", columns(_lists(nodes))),
         _listing("Variables", columns(_variables(module, nodes))),
     ]
+    sections += [_blocking(*entry) for entry in outline["blockers"].items()]
     if manager:
         sections += _prospects(module, manager)
     return "\n\n".join("\n".join(section) for section in sections)
@@ -57,60 +59,28 @@ def _wrap(items: Iterable[str]) -> list[str]:
     return [line.replace("\0", " ") for line in textwrap.wrap(text, _WIDTH)]
 
 
-def _signatures(module: Module) -> Iterator[str]:
-    for name, signature in module.signatures.items():
+def _signatures(outline: Outline) -> Iterator[str]:
+    for name, tensors in outline["signatures"].items():
         yield repr(name)
-        sides = (("input", signature.inputs), ("output", module.outputs_of(signature)))
-        yield from columns(
-            ((side, repr(k), format_type(*v.spec)) for side, vs in sides for k, v in vs.items()),
-            "  ",
-        )
+        yield from columns(((side, repr(key), kind) for side, key, kind in tensors), "  ")
 
 
-def _count_ops(nodes: Iterable[Node]) -> list[str]:
-    counts = Counter("(call)" if node.op == DIRECT_CALL else node.op for node in nodes)
+def _ops(title: str, counts: dict[str, int]) -> list[str]:
+    return _section(title, sum(counts.values()), _wrap(_counted(counts)))
+
+
+def _counted(counts: dict[str, int]) -> list[str]:
     return [f"{op} {count}" for op, count in sorted(counts.items(), key=lambda c: (-c[1], c[0]))]
 
 
-def _loops(graph: Function, served: list[Node]) -> Iterator[str]:
-    """A line for each loop, indented under the loops around it. A shared function shows once."""
-    is_served, seen = set(served), set()
-    pending = [_with_depths(graph, 0)]
-    while pending:
-        node, depth = next(pending[-1], (None, 0))
-        if node is None:
-            pending.pop()
-        elif node in is_served:
-            loop = region_of(node)
-            if node.op == "LoopCond":
-                yield f"{'  ' * (depth - 1)}TF1 loop {node.name!r}"
-            elif isinstance(loop, Loop):
-                yield f"{'  ' * depth}{_describe_loop(loop)}"
-                depth += 1
-            callees = [callee for callee in node.callees() if callee not in seen]
-            seen.update(callees)
-            pending += [_with_depths(callee, depth) for callee in reversed(callees)]
-
-
-def _with_depths(function: Function, outside: int) -> Iterator[tuple[Node, int]]:
-    """The nodes, each with the number of loops around it; TF1 loops count by their frames."""
-    depths: dict[Node, int] = {}
-    for node in function.sorted_nodes():
-        depth = max(
-            (depths.get(before, outside) for before in node.predecessors()), default=outside
-        )
-        depths[node] = depth + node.op.endswith("Enter") - node.op.endswith("Exit")
-        yield node, depths[node]
-
-
-def _describe_loop(loop: Loop) -> str:
-    slots = range(len(loop.operands))
-    changing = sum(not loop.is_invariant(slot) for slot in slots)
-    lists = sum(operand.dtype == tf.variant for operand in loop.operands)
-    return (
-        f"{loop.node.name!r}: {changing} changing and {len(slots) - changing} constant values "
-        f"({lists} lists), {len(loop.body.nodes)} nodes in the body"
-    )
+def _loops(module: Module, served: list[Node]) -> Iterator[str]:
+    """A line for each loop, indented under the loops around it."""
+    around: list[int] = []
+    for depth, kind, name, remark in regions_of(module, served):
+        around = [outer for outer in around if outer < depth]
+        if kind == "loop":
+            yield f"{'  ' * len(around)}{name!r}: {remark}"
+            around.append(depth)
 
 
 def _lists(nodes: list[Node]) -> Iterator[tuple[str, ...]]:
@@ -153,17 +123,12 @@ def _usage(uses: Uses) -> str:
 
 
 def _prospects(module: Module, manager: PassManager) -> list[list[str]]:
-    """What blocks the target now, and what is left once the passes have run on a copy in memory."""
-    target, sections = manager.target, []
-    if target:
-        blockers = target.blockers(module)
-        sections.append(_section(f"Blocking {target.name}", len(blockers), _blocking(blockers)))
+    """What is left once the passes have run on a copy in memory."""
     try:
         report = manager.attempt(module)
     except RefusedError as error:
-        return [*sections, ["After the passes: refused", f"  {error}"]]
-    nodes = list(served_nodes(module))
-    sections.append(_section("Ops after the passes", len(nodes), _wrap(_count_ops(nodes))))
+        return [["After the passes: refused", f"  {error}"]]
+    target, sections = manager.target, [_ops("Ops after the passes", outline_of(module, [])["ops"])]
     if target and (problems := target.explain(module, report)):
         sections.append(_listing(f"Still blocking {target.name} after the passes", problems))
     elif target:
@@ -172,13 +137,10 @@ def _prospects(module: Module, manager: PassManager) -> list[list[str]]:
     return sections
 
 
-def _blocking(blockers: list[Blocker]) -> Iterator[str]:
-    groups: dict[Obstacle, list[Node]] = {}
-    for blocker in blockers:
-        groups.setdefault(blocker.obstacle, []).append(blocker.node)
-    for obstacle, nodes in groups.items():
-        remedy = f"the pass {obstacle.remedy} helps" if obstacle.remedy else "no pass helps"
-        yield f"{obstacle.what}; {remedy}"
-        yield from (
-            f"  {line}" for line in _wrap([*_count_ops(nodes), f"such as {nodes[0].name!r}"])
-        )
+def _blocking(target: str, groups: list[dict[str, Any]]) -> list[str]:
+    lines = []
+    for group in groups:
+        remedy = f"the pass {group['remedy']} helps" if group["remedy"] else "no pass helps"
+        ops = _wrap([*_counted(group["ops"]), f"such as {group['examples'][0][0]!r}"])
+        lines += [f"{group['what']}; {remedy}", *(f"  {line}" for line in ops)]
+    return _section(f"Blocking {target}", sum(sum(g["ops"].values()) for g in groups), lines)

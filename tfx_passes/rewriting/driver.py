@@ -107,7 +107,9 @@ class _Worklist:
                 continue
             self.edited.setdefault(function, used)
             added = _added_to(home, seen)
-            if rule.revisits and generation < _MOST_GENERATIONS:
+            if generation == _MOST_GENERATIONS:  # The rules go in a circle: give up on this origin.
+                pending = [entry for entry in pending if entry[1] == 0]
+            elif rule.revisits:
                 inner = callees_first([callee for new in added for callee in new.callees()])
                 added += [new for callee in inner for new in callee.sorted_nodes()]
                 pending += [(new, generation + 1) for new in reversed(added)]

@@ -20,9 +20,10 @@ from tfx_passes.analysis.shapes.facts import (
 )
 from tfx_passes.ir import Node
 from tfx_passes.ops.lists import ELEMENT_SHAPE_OPERAND
+from tfx_passes.ops.registry import RulesByOp
 
 Rule = Callable[[Node, Sequence[Fact]], list[Fact]]
-_RULES: dict[str, Rule] = {}
+_RULES = RulesByOp[Rule]()
 
 
 def container_results(node: Node, operands: Sequence[Fact]) -> list[Fact] | None:
@@ -46,14 +47,6 @@ def hinted_dims(element_shape: Fact) -> Entries | None:
     if element_shape.contents is None or element_shape.dims == ():
         return None
     return tuple(None if isinstance(e, int) and e < 0 else e for e in element_shape.contents)
-
-
-def _rule(*ops: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
 
 
 def _holding(store: Store | None) -> Fact:
@@ -116,14 +109,14 @@ def _element(node: Node, operands: Sequence[Fact]) -> Fact:
     return Fact(None if static_conflict else dims, store=item.store)
 
 
-@_rule("TensorListReserve", "EmptyTensorList")
+@_RULES.enter("TensorListReserve", "EmptyTensorList")
 def _new_list(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     reserved = node.op == "TensorListReserve"
     length = operands[1].scalar if reserved else 0
     return [_holding(Store((), length, length != 0, operands[0]))]
 
 
-@_rule("TensorListFromTensor", "TensorListScatter", "TensorListScatterV2", "TensorListSplit")
+@_RULES.enter("TensorListFromTensor", "TensorListScatter", "TensorListScatterV2", "TensorListSplit")
 def _list_of_tensor(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     count, item = _rows(operands[0])
     declared = operands[ELEMENT_SHAPE_OPERAND[node.op]]
@@ -133,30 +126,30 @@ def _list_of_tensor(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_holding(Store((item,), count if whole else None, not whole, declared))]
 
 
-@_rule("TensorListSetItem")
+@_RULES.enter("TensorListSetItem")
 def _set_item(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     store = _with_item(operands[0].store, operands[2])
     grows = node.attrs.get("resize_if_index_out_of_bounds")
     return [_holding(_grown(store, True) if grows else store)]
 
 
-@_rule("TensorListPushBack")
+@_RULES.enter("TensorListPushBack")
 def _push(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_holding(_grown(_with_item(operands[0].store, operands[1]), False))]
 
 
-@_rule("TensorListScatterIntoExistingList")
+@_RULES.enter("TensorListScatterIntoExistingList")
 def _scatter(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_holding(_grown(_with_item(operands[0].store, _rows(operands[1])[1]), True))]
 
 
-@_rule("TensorListResize")
+@_RULES.enter("TensorListResize")
 def _resize(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     store = _grown(operands[0].store, True)
     return [_holding(store and store._replace(length=operands[1].scalar))]
 
 
-@_rule("TensorListConcatLists")
+@_RULES.enter("TensorListConcatLists")
 def _concat_lists(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     a, b = operands
     if a.dims != () or a.store is None or b.store is None:
@@ -164,52 +157,52 @@ def _concat_lists(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_holding(_grown(join_stores(a.store, b.store), False))]
 
 
-@_rule("TensorListGetItem")
+@_RULES.enter("TensorListGetItem")
 def _get_item(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_element(node, operands)]
 
 
-@_rule("TensorListPopBack")
+@_RULES.enter("TensorListPopBack")
 def _pop(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_holding(_grown(operands[0].store, False)), _element(node, operands)]
 
 
-@_rule("TensorListStack")
+@_RULES.enter("TensorListStack")
 def _stack(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     store, count = operands[0].store, node.attrs["num_elements"]
     return [_stacked(count if count >= 0 else store and store.length, _element(node, operands))]
 
 
-@_rule("TensorListGather")
+@_RULES.enter("TensorListGather")
 def _gather(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_stacked(_rows(operands[1])[0], _element(node, operands))]
 
 
-@_rule("TensorListConcat", "TensorListConcatV2")
+@_RULES.enter("TensorListConcat", "TensorListConcatV2")
 def _concat(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     store = operands[0].store
     item = store.items[0] if store and store.items else UNKNOWN
     return [_stacked(None, _rows(item)[1]), Fact((store and store.length,))]
 
 
-@_rule("TensorListLength")
+@_RULES.enter("TensorListLength")
 def _length(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     store = operands[0].store
     return [Fact((), (store and store.length,))]
 
 
-@_rule("TensorListElementShape")
+@_RULES.enter("TensorListElementShape")
 def _element_shape(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     declared = operands[0].store and operands[0].store.declared
     return [Fact(declared.dims, declared.contents) if declared else UNKNOWN]
 
 
-@_rule("OptionalFromValue", "OptionalNone")
+@_RULES.enter("OptionalFromValue", "OptionalNone")
 def _optional(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_holding(Store(tuple(operands)))]
 
 
-@_rule("OptionalGetValue", "ReadVariableOp")
+@_RULES.enter("OptionalGetValue", "ReadVariableOp")
 def _components(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     store = operands[0].store
     if store and len(store.items) == len(node.outputs):
@@ -217,6 +210,6 @@ def _components(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [UNKNOWN] * len(node.outputs)
 
 
-@_rule("VarHandleOp")
+@_RULES.enter("VarHandleOp")
 def _variable(node: Node, operands: Sequence[Fact]) -> list[Fact]:
     return [_holding(Store((of_shape(node.attrs["shape"]),)))]

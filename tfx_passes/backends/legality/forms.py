@@ -71,9 +71,10 @@ def in_words(fact: str) -> str:
 
 
 def read_table(text: str) -> dict[str, Form]:
-    """Each line is an op, and then facts such as ``rank=1,2``, which stands for two."""
-    table = {}
-    for op, *groups in map(str.split, text.strip().splitlines()):
+    """Each line has ops, and then facts that they share. ``rank=1,2`` stands for two."""
+    table: dict[str, Form] = {}
+    for ops, *groups in map(str.split, text.strip().splitlines()):
         pairs = (group.split("=") for group in groups)
-        table[op] = frozenset(f"{key}={v}" for key, values in pairs for v in values.split(","))
+        facts = frozenset(f"{key}={v}" for key, values in pairs for v in values.split(","))
+        table.update(dict.fromkeys(ops.split(","), facts))
     return table

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfx_passes.backends.legality.faults import AVOIDED
 from tfx_passes.backends.legality.forms import form_of, type_attr
+from tfx_passes.backends.legality.shared_faults import has_bfloat16
 from tfx_passes.backends.legality.table import Legality
 from tfx_passes.backends.legality.widening import (
     can_widen,
@@ -36,7 +37,8 @@ def remedy_for(node: Node, legality: Legality) -> Remedy | None:
     if wider := wider_type(node, legality):
         return Remedy("widened", lambda: widen(node, wider))
     is_rejected = legality.rejects(node)
-    if is_rejected and is_real(node) and (rule := flattening_for(node)):
+    has_many_axes = is_rejected and is_real(node) and not has_bfloat16(node)
+    if has_many_axes and (rule := flattening_for(node)):
         return by_rule(node, rule)  # Or else each op of its lowering would be flattened in turn.
     fault = None if is_rejected else legality.faults.of(node)
     if fault and fault.workaround:

@@ -1,115 +1,83 @@
-"""For each op, the forms that were shown to be right. See ``backends/forms.py``.
+"""For each op, the forms that were shown to be right. See ``legality/forms.py``.
 
 Written by ``python -m tests.search measure``.
 """
 
 TABLE = """
-Abs T=float16,float32,float64,int16,int32,int64,int8 fed=x rank=0,1,2,3,4,5,6,7,8
-Acos T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
-Acosh T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
+Abs,Neg T=float16,float32,float64,int16,int32,int64,int8 fed=x rank=0,1,2,3,4,5,6,7,8
+Acos,Acosh,Asin,Asinh,Atan,Atanh,Cosh,Erf,Sinh,Tan T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
 Add T=float16,float32,float64,int16,int32,int64,int8,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 AddN N=1,many T=float16,float32,float64 fed=inputs rank=0,1,2,3,4,5,6,7,8
-AddV2 T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
+AddV2,Div,Greater,GreaterEqual,Less,LessEqual,Mul,Sub T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 AdjustContrastv2 T=float32 fed=contrast_factor,images rank=3,4,5
 AdjustHue T=float32 fed=delta,images rank=3,4,5
-All Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
-Any Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
-ArgMax T=float16,float32,float64,int32,int64,int8,uint8 Tidx=int32,int64 fed=input output_type=int32,int64 rank=1,2,3,4,5,6,7
-ArgMin T=float16,float32,float64,int32,int64,int8,uint8 Tidx=int32,int64 fed=input output_type=int32,int64 rank=1,2,3,4,5,6,7
+All,Any Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
+ArgMax,ArgMin T=float16,float32,float64,int32,int64,int8,uint8 Tidx=int32,int64 fed=input output_type=int32,int64 rank=1,2,3,4,5,6,7
 AsString T=int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=input fill=none precision=negative rank=1,2,3,4 scientific=false shortest=false width=negative
-Asin T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
-Asinh T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
-Atan T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
-Atanh T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
 AvgPool T=float16,float32 data_format=NCHW,NHWC fed=value ksize=1,many padding=SAME,VALID rank=4 strides=1,many
 AvgPool3D T=float32 data_format=NCDHW,NDHWC fed=input ksize=many padding=SAME,VALID rank=5 strides=1,many
-BatchMatMul T=float16,float32,float64 adj_x=false,true adj_y=false,true fed=x,y rank=2,3,4,5,6,7,8
-BatchMatMulV2 T=float16,float32,float64 adj_x=false,true adj_y=false,true fed=x,y rank=2,3,4,5,6,7,8
+BatchMatMul,BatchMatMulV2 T=float16,float32,float64 adj_x=false,true adj_y=false,true fed=x,y rank=2,3,4,5,6,7,8
 BatchMatMulV3 Ta=float32 Tb=float32 Tout=float32 adj_x=false,true adj_y=false,true fed=x,y rank=2,3,4,5,6,7,8
 BatchToSpaceND T=float16,float32,float64,int16,int32,int8,uint64,uint8 Tblock_shape=int32,int64 Tcrops=int32,int64 fed=crops,input rank=2,3,4,5,6
 BiasAdd T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 data_format=NHWC fed=bias,value rank=2,3,4,5,6,7,8
-BitwiseAnd T=int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
-BitwiseOr T=int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
-BitwiseXor T=int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
+BitwiseAnd,BitwiseOr,BitwiseXor,TruncateDiv T=int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 BroadcastTo T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tidx=int32,int64 fed=input,shape rank=1,2,3,4,5,6,7,8
 CTCGreedyDecoder T=float32 blank_index=negative fed=inputs,sequence_length merge_repeated=false,true rank=3
 Cast DstT=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 SrcT=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 Truncate=false,true fed=x rank=0,1,2,3,4,5,6,7,8
-Ceil T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
+Ceil,Cos,Exp,Floor,IsNan,Reciprocal,Round,Rsqrt,Sigmoid,Sin,Sqrt,Tanh T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
 CombinedNonMaxSuppression clip_boxes=false,true fed=boxes,max_output_size_per_class,max_total_size,score_threshold,scores pad_per_class=false,true rank=4
 Concat N=many T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=values rank=1,2,3,4,5,6,7,8
 ConcatV2 N=many T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tidx=int32,int64 fed=values rank=1,2,3,4,5,6,7,8
-Conv2D T=float16,float32 data_format=NCHW,NHWC dilations=1,many explicit_paddings=0,1,many,none fed=filter,input padding=EXPLICIT,SAME,VALID rank=4 strides=1,many
+Conv2D,DepthwiseConv2dNative T=float16,float32 data_format=NCHW,NHWC dilations=1,many explicit_paddings=0,1,many,none fed=filter,input padding=EXPLICIT,SAME,VALID rank=4 strides=1,many
 Conv2DBackpropInput T=float16,float32 data_format=NHWC dilations=1,many explicit_paddings=none fed=filter,input_sizes,out_backprop padding=SAME,VALID rank=4 strides=1,many
 Conv3D T=float16,float32 data_format=NCDHW,NDHWC dilations=1,many fed=filter,input padding=SAME,VALID rank=5 strides=1,many
 Conv3DBackpropInputV2 T=float16,float32 Tshape=int32,int64 data_format=NDHWC dilations=1,many fed=filter,input_sizes,out_backprop padding=SAME,VALID rank=5 strides=1,many
-Cos T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
-Cosh T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
 Cumsum T=float16,float32,float64,int32,int64 Tidx=int32,int64 exclusive=false,true fed=axis,x rank=1,2,3,4,5,6,7,8 reverse=false,true
 DenseToDenseSetOperation T=int16,int32,int64,int8,uint16,uint8 fed=set1,set2 rank=2 set_operation=a-b,b-a,intersection,union validate_indices=false,true
-DepthToSpace T=float16,float32,float64,int8,uint8 block_size=many data_format=NHWC fed=input rank=4
-DepthwiseConv2dNative T=float16,float32 data_format=NCHW,NHWC dilations=1,many explicit_paddings=0,1,many,none fed=filter,input padding=EXPLICIT,SAME,VALID rank=4 strides=1,many
-Div T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
-DivNoNan T=float16,float32,float64 fed=x,y rank=0,1,2,3,4,5,6,7,8
+DepthToSpace,SpaceToDepth T=float16,float32,float64,int8,uint8 block_size=many data_format=NHWC fed=input rank=4
+DivNoNan,Pow,RealDiv T=float16,float32,float64 fed=x,y rank=0,1,2,3,4,5,6,7,8
 Einsum N=1,many T=float16,float32,float64 fed=inputs rank=0,1,2,3,4,5
-Elu T=float16,float32,float64 fed=features rank=0,1,2,3,4,5,6,7,8
-Equal T=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y incompatible_shape_error=false,true rank=0,1,2,3,4,5,6,7,8
-Erf T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
-Exp T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
+Elu,Selu,Softsign T=float16,float32,float64 fed=features rank=0,1,2,3,4,5,6,7,8
+Equal,NotEqual T=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y incompatible_shape_error=false,true rank=0,1,2,3,4,5,6,7,8
 ExpandDims T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tdim=int32,int64 fed=dim,input rank=1,2,3,4,5,6,7,8,9
 FakeQuantWithMinMaxArgs fed=inputs max=positive min=0,negative narrow_range=false num_bits=many rank=0,1,2,3,4,5,6,7,8
 FakeQuantWithMinMaxVars fed=inputs narrow_range=false num_bits=many rank=1,2,3,4
 Fill T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=dims,value index_type=int32,int64 rank=1,2,3,4,5,6,7,8
-Floor T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
 FloorDiv T=float16,float32,float64,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 FloorMod T=uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 GatherNd Tindices=int16,int32,int64 Tparams=bool,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 bad_indices_policy=DEFAULT,ERROR,none fed=indices,params rank=1,2,3,4,5,6,8
 GatherV2 Taxis=int32,int64 Tindices=int32,int64 Tparams=bool,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 batch_dims=0 fed=indices,params rank=1,2,3,4,5,7,8
-Greater T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
-GreaterEqual T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 Invert T=int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x rank=0,1,2,3,4,5,6,7,8
 InvertPermutation T=int64 fed=x rank=1
-IsFinite T=float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
-IsInf T=float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
-IsNan T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
+IsFinite,IsInf,Rint T=float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
 LRN T=float16,float32 alpha=positive beta=positive bias=positive depth_radius=0,1,many fed=input rank=4
 LSTMBlockCell cell_clip=0,negative,positive fed=b,cs_prev,h_prev,w,wcf,wci,wco,x forget_bias=0,positive rank=2 use_peephole=false,true
 LeakyRelu T=float16,float32,float64 alpha=0,negative,positive fed=features rank=0,1,2,3,4,5,6,7,8
-Less T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
-LessEqual T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 Log T=float32 fed=x rank=0,1,2,3,4,5,6,7,8
 LogSoftmax T=float16,float32 fed=logits rank=1,2,3,4,5,6,7,8
-LogicalAnd fed=x,y rank=0,1,2,3,4,5,6,7,8
+LogicalAnd,LogicalOr fed=x,y rank=0,1,2,3,4,5,6,7,8
 LogicalNot fed=x rank=0,1,2,3,4,5,6,7,8
-LogicalOr fed=x,y rank=0,1,2,3,4,5,6,7,8
 MatMul T=float16,float32,float64,int32,int64 fed=a,b rank=2 transpose_a=false,true transpose_b=false,true
 MatrixDeterminant T=float32 fed=input rank=2,3,4,5
-Max T=float32,float64,int32,int64,int8,uint8 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
+Max,Min T=float32,float64,int32,int64,int8,uint8 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
 MaxPool T=float32,float64,int16,int8,uint16,uint8 data_format=NCHW,NHWC explicit_paddings=0,1,many,none fed=input ksize=1,many padding=EXPLICIT,SAME,VALID rank=4 strides=1,many
 MaxPool3D T=float32 data_format=NCDHW,NDHWC fed=input ksize=1,many padding=SAME,VALID rank=5 strides=1,many
-Maximum T=float16,float32,float64,int32,int64,int8,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
+Maximum,Minimum T=float16,float32,float64,int32,int64,int8,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 Mean T=float16,float32,float64,uint16 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
-Min T=float32,float64,int32,int64,int8,uint8 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
-Minimum T=float16,float32,float64,int32,int64,int8,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
 MirrorPad T=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint8 Tpaddings=int32,int64 fed=input,paddings mode=REFLECT,SYMMETRIC rank=2,3,4,5
-Mul T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
-Neg T=float16,float32,float64,int16,int32,int64,int8 fed=x rank=0,1,2,3,4,5,6,7,8
 NonMaxSuppressionV2 T=float32 T_threshold=float32 fed=boxes,iou_threshold,max_output_size,scores rank=2
 NonMaxSuppressionV3 T=float32 T_threshold=float32 fed=boxes,iou_threshold,max_output_size,score_threshold,scores rank=2
 NonMaxSuppressionV4 T=float32 T_threshold=float32 fed=boxes,iou_threshold,max_output_size,score_threshold,scores pad_to_max_output_size=false,true rank=2
-NotEqual T=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y incompatible_shape_error=false,true rank=0,1,2,3,4,5,6,7,8
-OnesLike T=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x rank=0,1,2,3,4,5,6,7,8
+OnesLike,ZerosLike T=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x rank=0,1,2,3,4,5,6,7,8
 Pack N=1,many T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 axis=0,1,many,negative fed=values rank=1,2,3,4,5,6,7,8,9
 Pad T=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint8 Tpaddings=int32,int64 fed=input,paddings rank=2,3,4,5,6
 PadV2 T=float32,float64,int32,int64 Tpaddings=int32,int64 fed=constant_values,input,paddings rank=2,3,4,5,6
-Pow T=float16,float32,float64 fed=x,y rank=0,1,2,3,4,5,6,7,8
-Prod T=float16,float32,float64 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
+Prod,Sum T=float16,float32,float64 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
 RaggedGather OUTPUT_RAGGED_RANK=1 PARAMS_RAGGED_RANK=1 Tindices=int32,int64 Tsplits=int32,int64 Tvalues=bool,float16,float32,float64,int16,int32,int64,string,uint16,uint32,uint64,uint8 fed=indices,params_dense_values,params_nested_splits rank=1
 RaggedRange T=float32,float64,int32,int64 Tsplits=int64 fed=deltas,limits,starts rank=1
 RaggedTensorToSparse RAGGED_RANK=1 T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tsplits=int32,int64 fed=rt_dense_values,rt_nested_splits rank=2
 RaggedTensorToTensor T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tindex=int32,int64 Tshape=int32,int64 fed=default_value,row_partition_tensors,shape,values num_row_partition_tensors=1 rank=2,3,4
 Range Tidx=int32,int64 fed=delta,limit,start rank=1
-RealDiv T=float16,float32,float64 fed=x,y rank=0,1,2,3,4,5,6,7,8
-Reciprocal T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
 Relu T=float16,float32,float64,int32,int64,int8 fed=features rank=0,1,2,3,4,5,6,7,8
 Relu6 T=float16,float32,float64,int32,int64,int8,uint32,uint64,uint8 fed=features rank=0,1,2,3,4,5,6,7,8
 Reshape T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tshape=int32,int64 fed=shape,tensor rank=1,2,3,4,5,6,7,8
@@ -118,47 +86,31 @@ ResizeBilinear T=float32 align_corners=false,true fed=images rank=4
 ResizeNearestNeighbor T=float32,int8,uint8 align_corners=false,true fed=images half_pixel_centers=false,true rank=4
 ReverseSequence T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tlen=int32,int64 batch_dim=0,1 fed=input,seq_lengths rank=2,3,4,5 seq_dim=0,1
 ReverseV2 T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tidx=int32,int64 fed=tensor rank=1,2,3,4,5,6,7,8
-Rint T=float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
-Round T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
-Rsqrt T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
 ScatterNd T=bool,float32,int32,int64,int8,uint16,uint32,uint64 Tindices=int32,int64 bad_indices_policy=DEFAULT,ERROR,none fed=indices,shape,updates rank=2,3,4,5,6,7
 SegmentProd T=float16,float32,float64,int32 Tindices=int32,int64 fed=data,segment_ids rank=1,2,3,4,5,6
 SegmentSum T=float16,float32,float64 Tindices=int32,int64 fed=data,segment_ids rank=1,2,3,4,5,6
 Select T=bool,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=condition,e,t rank=0,1,2,3,4,5,6,7,8
 SelectV2 T=bool,float32,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=condition,e,t rank=0,1,2,3,4,5,6,7,8
-Selu T=float16,float32,float64 fed=features rank=0,1,2,3,4,5,6,7,8
-Shape T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=input out_type=int32,int64 rank=1,2,3,4,5,6,7,8
-Sigmoid T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
+Shape,Size T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=input out_type=int32,int64 rank=1,2,3,4,5,6,7,8
 Sign T=float32,float64,int16,int32,int64,int8 fed=x rank=0,1,2,3,4,5,6,7,8
-Sin T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
-Sinh T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
-Size T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=input out_type=int32,int64 rank=1,2,3,4,5,6,7,8
 Slice Index=int32,int64 T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=begin,input,size rank=1,2,3,4,5,6,7,8
 Softmax T=float16,float32,float64 fed=logits rank=1,2,3,4,5,6,7,8
 Softplus T=float32 fed=features rank=0,1,2,3,4,5,6,7,8
-Softsign T=float16,float32,float64 fed=features rank=0,1,2,3,4,5,6,7,8
 SpaceToBatchND T=float16,float32,float64,int64,int8,uint8 Tblock_shape=int32,int64 Tpaddings=int32,int64 fed=input,paddings rank=2,3,4,5,6
-SpaceToDepth T=float16,float32,float64,int8,uint8 block_size=many data_format=NHWC fed=input rank=4
 SparseFillEmptyRows T=bool,float32,int64,uint16,uint32,uint64,uint8 fed=dense_shape,values rank=2
 SparseReshape fed=input_indices,input_shape,new_shape rank=2
-SparseSegmentMeanWithNumSegments T=float32 Tidx=int32,int64 Tnumsegments=int32,int64 Tsegmentids=int32,int64 fed=data,indices,num_segments,segment_ids rank=1,2,3,4,5,6
-SparseSegmentSqrtNWithNumSegments T=float32 Tidx=int32,int64 Tnumsegments=int32,int64 Tsegmentids=int32,int64 fed=data,indices,num_segments,segment_ids rank=1,2,3,4,5,6
+SparseSegmentMeanWithNumSegments,SparseSegmentSqrtNWithNumSegments T=float32 Tidx=int32,int64 Tnumsegments=int32,int64 Tsegmentids=int32,int64 fed=data,indices,num_segments,segment_ids rank=1,2,3,4,5,6
 SparseSegmentSum T=float16,float32,float64 Tidx=int32,int64 Tsegmentids=int32,int64 fed=data,indices,segment_ids rank=1,2,3,4,5,6
 SparseSegmentSumWithNumSegments T=float16,float32,float64 Tidx=int32,int64 Tnumsegments=int32,int64 Tsegmentids=int32,int64 fed=data,indices,num_segments,segment_ids rank=1,2,3,4,5,6
 SparseToDense T=bool,float16,int64,int8,string,uint16 Tindices=int64 fed=default_value,output_shape,sparse_indices,sparse_values rank=2,3,4,5 validate_indices=false,true
 Split T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=value num_split=1,many rank=1,2,3,4,5,6,7,8
 SplitV T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tlen=int32,int64 fed=value num_split=1,many rank=1,2,3,4,5,6,7,8
-Sqrt T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
 Square T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x rank=0,1,2,3,4,5,6,7,8
 SquaredDifference T=float16,float32,float64,int32,int64 fed=x,y rank=0,1,2,3,4,5,6,7,8
 Squeeze T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=input rank=1,2,3,4,5,6,7,8 squeeze_dims=0,1,many,negative,none
 StopGradient T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=input rank=0,1,2,3,4,5,6,7,8
 StridedSlice Index=int32,int64 T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 begin_mask=0,1,many ellipsis_mask=0,1,many end_mask=0,1,many fed=begin,end,input,strides new_axis_mask=0,1,many rank=1,2,3,4,5,6,7,8 shrink_axis_mask=0,1,many
 StringToNumber fed=string_tensor out_type=float32,float64,int32,int64,uint32,uint64 rank=0,1,2,3,4,5,6,7,8
-Sub T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
-Sum T=float16,float32,float64 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
-Tan T=float16,float32 fed=x rank=0,1,2,3,4,5,6,7,8
-Tanh T=float16,float32,float64 fed=x rank=0,1,2,3,4,5,6,7,8
 TensorScatterAdd T=float32,float64,int16,int32,int8,uint16,uint32 Tindices=int32,int64 bad_indices_policy=DEFAULT,ERROR,none fed=indices,tensor,updates rank=2,3,4,5,6
 TensorScatterMax T=float32,int16,int64,int8,uint16 Tindices=int32,int64 bad_indices_policy=DEFAULT,ERROR,none fed=indices,tensor,updates rank=2,3,7
 TensorScatterMin T=float32,float64,uint16,uint64 Tindices=int32,int64 bad_indices_policy=DEFAULT,ERROR,none fed=indices,tensor,updates rank=2,3,4,5,6,7
@@ -167,14 +119,10 @@ TensorScatterUpdate T=bool,float32,float64,int16,int32,int64,uint16,uint32,uint6
 Tile T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tmultiples=int32,int64 fed=input,multiples rank=1,2,3,4,5,6,7,8
 TopKV2 T=float16,float32,int16,int8,uint16,uint8 Tk=int16,int32,int64 fed=input,k index_type=int16,int32,int64 rank=1,2,3,4,5,6,7,8 sorted=false,true
 Transpose T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tperm=int32,int64 fed=x rank=1,2,3,4,5,6,7,8
-TruncateDiv T=int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8
-Unique T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=x out_idx=int32,int64 rank=1
-UniqueWithCounts T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=x out_idx=int32,int64 rank=1
+Unique,UniqueWithCounts T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=x out_idx=int32,int64 rank=1
 Unpack T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 axis=0,1,many,negative fed=value num=1,many rank=1,2,3,4,5,6,7,8
-UnsortedSegmentMax T=float32,float64 Tindices=int32 Tnumsegments=int32 fed=data,num_segments,segment_ids rank=1,2,3,4,5,6
-UnsortedSegmentMin T=float32,float64 Tindices=int32 Tnumsegments=int32 fed=data,num_segments,segment_ids rank=1,2,3,4,5,6
+UnsortedSegmentMax,UnsortedSegmentMin T=float32,float64 Tindices=int32 Tnumsegments=int32 fed=data,num_segments,segment_ids rank=1,2,3,4,5,6
 UnsortedSegmentProd T=float32,float64 Tindices=int32 Tnumsegments=int32 fed=data,num_segments,segment_ids rank=1,2,3,4,5,7
 UnsortedSegmentSum T=float32,float64 Tindices=int32 Tnumsegments=int32 fed=data,num_segments,segment_ids rank=1,2,3,4,5,6,7
 Where T=bool,float32,int32,int64,uint8 fed=input rank=2,3,4,5,6,7,8
-ZerosLike T=bool,float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 fed=x rank=0,1,2,3,4,5,6,7,8
 """

@@ -96,10 +96,10 @@ def _is_square_root(node: Node) -> bool:
     return _is_computed_late(node) and shared.numbers_of(node.inputs[1]) in ([0.5], [-0.5])
 
 
-@FAULTS.avoids("Pow", "makes a root of it, which is NaN for -inf", _is_square_root)
+@FAULTS.avoids("Pow", "makes a root of it, which is wrong for -inf and -0", _is_square_root)
 def power_as_root(x: tf.Tensor, exponent: tf.Tensor) -> tf.Tensor:
     root = tf.sqrt(masked(x != -math.inf, x, math.inf))
-    return tf.where(exponent > 0, root, 1 / masked(exponent < 0, root, 1))
+    return tf.where(exponent > 0, root, abs(1 / masked(exponent < 0, root, 1)))
 
 
 def _runs_without_xnnpack(node: Node) -> bool:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
 from tfx_passes.backends.legality.forms import Form
-from tfx_passes.ir import Module, Node
+from tfx_passes.ir import Node
 from tfx_passes.lowerings.padding import opaque
 from tfx_passes.lowerings.table import CannotLowerError
 from tfx_passes.lowerings.tensors import column, rank, repeated_along, sizes
@@ -29,11 +29,6 @@ def padded_form(node: Node, shapes: Shapes) -> Form:
             if is_padded(dim):
                 facts.add("padded=first" if axis == 0 else "padded=other")
     return frozenset(facts)
-
-
-def padded_forms(module: Module) -> dict[Node, Form]:
-    shapes = Shapes(module, stable_carries=True)
-    return {node: padded_form(node, shapes) for node in module.graph.nodes}
 
 
 def _tile(x: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:

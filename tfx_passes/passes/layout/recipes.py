@@ -13,6 +13,7 @@ from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.ir import Node
 from tfx_passes.ops import traits
 from tfx_passes.ops.operands import ALONG_AXES, IMAGE_OPERANDS
+from tfx_passes.ops.registry import RulesByOp
 from tfx_passes.ops.slices import subscripts
 from tfx_passes.passes.layout.orders import Order, permuted, permuted_shape, to_first, to_last
 
@@ -99,11 +100,7 @@ class Recipes:
 
 
 Rule = Callable[[Recipes, Node, int], Recipe | None]
-_RULES: dict[str, Rule] = {}
-
-
-def _rule(*ops: str) -> Callable[[Rule], Rule]:
-    return lambda rule: _RULES.update(dict.fromkeys(ops, rule)) or rule
+_RULES = RulesByOp[Rule]()
 
 
 def _is_pointwise(op: str) -> bool:
@@ -120,8 +117,8 @@ def _without(axes: Sequence[int], rank: int) -> Order:
     return tuple(twin.index(axis) for axis in sorted(twin))
 
 
-@_rule(*traits.UNARY_ELEMENTWISE, *traits.BROADCASTING, *traits.SAME_SHAPE_ELEMENTWISE)
-@_rule("ClipByValue")
+@_RULES.enter(*traits.UNARY_ELEMENTWISE, *traits.BROADCASTING, *traits.SAME_SHAPE_ELEMENTWISE)
+@_RULES.enter("ClipByValue")
 def _pointwise(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     ranks = [recipes.shapes[value].shape.rank for value in node.inputs]
     if None in ranks:
@@ -129,28 +126,28 @@ def _pointwise(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     return Recipe(rank, [index for index, own in enumerate(ranks) if own], [to_first(rank)])
 
 
-@_rule(*traits.NUMERIC_CHECKS, "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars")
+@_RULES.enter(*traits.NUMERIC_CHECKS, "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars")
 def _first_operand(recipes: Recipes, node: Node, rank: int) -> Recipe:
     return Recipe(rank, [0], [to_first(rank)])
 
 
-@_rule("EnsureShape")
+@_RULES.enter("EnsureShape")
 def _ensure_shape(recipes: Recipes, node: Node, rank: int) -> Recipe:
     shape = permuted_shape(node.attrs["shape"], to_last(rank))
     return Recipe(rank, [0], [to_first(rank)], attrs={"shape": shape})
 
 
-@_rule(*traits.PADS, "Tile", "Slice")
+@_RULES.enter(*traits.PADS, "Tile", "Slice")
 def _per_axis(recipes: Recipes, node: Node, rank: int) -> Recipe:
     return Recipe(rank, [0], [to_first(rank)], [1, 2] if node.op == "Slice" else [1])
 
 
-@_rule("Shape")
+@_RULES.enter("Shape")
 def _shape(recipes: Recipes, node: Node, rank: int) -> Recipe:
     return Recipe(rank, [0], [to_first(rank)])
 
 
-@_rule(*ALONG_AXES)
+@_RULES.enter(*ALONG_AXES)
 def _along_axes(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     data, operand = ALONG_AXES[node.op]
     slots = range(len(node.inputs))
@@ -164,14 +161,14 @@ def _along_axes(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     return Recipe(rank, slots[data], [order] * len(node.outputs), constants={slots[operand]: moved})
 
 
-@_rule("Squeeze")
+@_RULES.enter("Squeeze")
 def _squeeze(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     axes = [axis % rank for axis in node.attrs["squeeze_dims"]]
     attrs = {"squeeze_dims": tuple(sorted(_moved(axes, rank)))}
     return Recipe(rank, [0], [_without(axes, rank)], attrs=attrs) if axes else None
 
 
-@_rule("ExpandDims")
+@_RULES.enter("ExpandDims")
 def _expand(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     axes = recipes.axes(node, 1, rank + 1)
     if axes is None or axes[0] < 2:
@@ -179,7 +176,7 @@ def _expand(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     return Recipe(rank, [0], [to_first(rank + 1)], constants={1: axes[0] - 1})
 
 
-@_rule("StridedSlice")
+@_RULES.enter("StridedSlice")
 def _strided_slice(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     parts = subscripts(node, recipes.shapes)
     if parts is None or node.attrs["new_axis_mask"]:
@@ -204,7 +201,7 @@ def _strided_slice(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     return Recipe(rank, [0], [_without(dropped, rank)], constants=constants, attrs=attrs)
 
 
-@_rule("SpaceToBatchND", "BatchToSpaceND")
+@_RULES.enter("SpaceToBatchND", "BatchToSpaceND")
 def _blocks(recipes: Recipes, node: Node, rank: int) -> Recipe | None:
     """Dilated convolutions count the channels as an axis with blocks of one."""
     blocks, amounts = recipes.array(node, 1), recipes.array(node, 2)
