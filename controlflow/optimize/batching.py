@@ -152,7 +152,7 @@ def _products(a: tf.Tensor, b: tf.Tensor, flip_a: bool, flip_b: bool) -> tf.Tens
     return tf.matmul(a, b, transpose_a=flip_a, transpose_b=flip_b)
 
 
-@_rule(*traits.ON_EACH_IMAGE, only=0)
+@_rule(*traits.ON_EACH_IMAGE - {"ExtractImagePatches"}, only=0)  # Its gradient fails on no rows.
 def _on_all_rows(site: Site) -> list[Value]:
     """For ops that treat the rows of their first operand one by one."""
     rows, *others = site.operands

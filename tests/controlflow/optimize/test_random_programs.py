@@ -16,7 +16,7 @@ from tfx_passes.testing import check
 
 OPTIONS = {
     "cut": "{outputs=y}",
-    "expose": "{tensors=y}",
+    "expose": "{tensor=y}",
     "rename": "{x=y}",
     "set-input-shapes": "{x=3}",
     "unroll-loops": "{factor=2 full=3}",

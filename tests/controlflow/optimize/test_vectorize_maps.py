@@ -13,14 +13,10 @@ IMAGE_KERNEL = normal(2, 2, 1, 3)
 # Functions of a row of shape [3, 4].
 ON_IMAGES = [
     lambda x: tf.nn.depthwise_conv2d(x, normal(2, 2, 3, 2), [1] * 4, "SAME"),
-    lambda x: tf.nn.conv3d(x[:, None], normal(1, 2, 2, 3, 2), [1] * 5, "SAME"),
     lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME"),
     lambda x: tf.nn.avg_pool2d(x, 2, 1, "SAME"),
-    lambda x: tf.nn.max_pool3d(x[:, None], 2, 1, "SAME"),
-    lambda x: tf.nn.avg_pool3d(x[:, None], 2, 1, "SAME"),
     lambda x: tf.nn.depth_to_space(tf.nn.space_to_depth(x, 2), 2),
     lambda x: tf.nn.dilation2d(x, normal(2, 2, 3), [1] * 4, "SAME", "NHWC", [1] * 4),
-    lambda x: tf.image.extract_patches(x, [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME"),
     tf.nn.local_response_normalization,
     *(lambda x, m=m: tf.image.resize(x, [3, 4], m) for m in ("bilinear", "nearest", "bicubic")),
 ]

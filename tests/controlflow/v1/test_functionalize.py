@@ -301,9 +301,21 @@ def reference_from_a_merge(x):
     return raw.Assign(ref=raw.RefMerge(inputs=chosen)[0], value=x, name="culprit")
 
 
+def merged_reference_read_after_a_write(x):
+    a, b = (tf1.Variable(value, use_resource=False).op.outputs[0] for value in (1.0, 2.0))
+    p = x > 0
+    chosen = [raw.RefSwitch(data=a, pred=p)[0], raw.RefSwitch(data=b, pred=p)[1]]
+    merged = raw.RefMerge(inputs=chosen)[0]
+    with tf.control_dependencies([merged]):
+        write = raw.Assign(ref=a, value=x)
+    with tf.control_dependencies([write]):
+        return raw.Neg(x=merged, name="culprit")
+
+
 @pytest.mark.parametrize(
     ("fn", "reason"),
     [
+        (merged_reference_read_after_a_write, "has changed it"),
         (racing_merge, "alive at once"),
         (partial_merge, "alive at once"),
         (dead_result, "is a result"),

@@ -72,7 +72,14 @@ def constant_output(x):
     return x, tf.ones([x.shape[0], 2])
 
 
+def spread(x):
+    rows = tf.broadcast_to(x[:, :1], [x.shape[0], 6, 4])
+    chosen = tf.compat.v1.where(x[:, 0, 0] > 0, rows, x)
+    return tf.tile(chosen, [1, 2, 1])
+
+
 FOLLOWED = [
+    spread,
     rnn,
     attention,
     time_major,

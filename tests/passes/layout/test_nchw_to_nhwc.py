@@ -65,7 +65,13 @@ def in_control_flow(layout, x):
     return tf.while_loop(lambda i, _: i < 2, step, (0, layout.conv(x)))[1]
 
 
-@pytest.mark.parametrize("network", [resnet, branches, in_control_flow])
+def dilated_and_checked(layout, x):
+    x = tf.debugging.check_numerics(layout.conv(x), "")
+    x = tf.ensure_shape(x, layout.each([None, 4, 6, 8]))
+    return tf.nn.convolution(x, normal(3, 3, 4, 2), 1, "SAME", layout.name, dilations=2)
+
+
+@pytest.mark.parametrize("network", [resnet, branches, in_control_flow, dilated_and_checked])
 def test_one_transpose_is_left_at_each_end(network):
     first = tf.function(lambda x: network(Layout("NCHW"), x), autograph=False)
     traced = TracedFunction(first.get_concrete_function(f32(None, 4, 6, 8)))

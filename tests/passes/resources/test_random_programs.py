@@ -37,7 +37,9 @@ def test_chained_loops_keep_their_order_through_prune():
     outcomes = [check(["chain-effects", "prune"], seed + 100) for seed in SEEDS]
     chained = [outcome for outcome in outcomes if outcome.report.passes[0].changed]
     assert chained
-    assert all(TOKEN_MARK in outcome.after for outcome in chained)
+    for outcome in chained:
+        nodes = [node for function in outcome.module.functions() for node in function.nodes]
+        assert any(TOKEN_MARK in node.attrs for node in nodes)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
