@@ -1,7 +1,5 @@
 """The ``case-to-if`` pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The ``attach-gradients`` pass."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Putting our gradients into TensorFlow's registry, and taking them out again."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable
 from typing import Any

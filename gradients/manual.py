@@ -1,7 +1,5 @@
 """Prints docs/gradient-table.md: ``python -m gradients.manual > docs/gradient-table.md``."""
 
-from __future__ import annotations
-
 import inspect
 
 from gradients.registry import Gradient, all_gradients

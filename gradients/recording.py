@@ -5,8 +5,6 @@ compiled in. So such an op is recorded under an alias. Its wrapper would record 
 it is sent down its slower Python path; that happens only while something is recording.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """The table of our gradients, and what a formula is told about its op."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pkgutil

@@ -1,7 +1,5 @@
 """Every import from ``tensorflow.python``, each with the reason that no public API will do."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The three ways in: a SavedModel, a function and a GraphDef."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """Finding passes by name: the built-in ones first, then those of installed plug-ins."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib.metadata
 import re

@@ -1,7 +1,5 @@
 """The exceptions that callers can catch. Each message names the cause and the way out."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterable

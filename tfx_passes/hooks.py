@@ -1,7 +1,5 @@
 """Applying passes to every ``tf.function`` as it is traced."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import copy

@@ -1,7 +1,5 @@
 """Replacements written as ordinary TensorFlow code, traced once and spliced into the IR."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Hashable

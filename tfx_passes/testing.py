@@ -1,7 +1,5 @@
 """Test a pass the way the built-in ones are tested."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The ``batch-step-inputs`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import tensorflow as tf

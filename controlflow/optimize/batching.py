@@ -4,8 +4,6 @@ The rules are for nodes that ``speculation.shapes_fit`` accepts, so ranks are kn
 the operands that name axes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Several iterations of a loop as one function."""
 
-from __future__ import annotations
-
 from controlflow.optimize.counted import induction
 from controlflow.optimize.invariants import Invariants
 from controlflow.optimize.region_pass import Analyses

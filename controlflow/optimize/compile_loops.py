@@ -1,7 +1,5 @@
 """The ``compile-loops`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tfx_passes.ir import Builder, Call, Cloner, Function, Module, loops_in, regions_in

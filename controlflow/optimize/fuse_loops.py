@@ -1,7 +1,5 @@
 """The ``fuse-loops`` pass."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The ``hoist-invariants`` pass."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The nodes of a loop that no iteration changes, and copies of them before the loop."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """What the passes on loops and branches share: the walk, and the analyses that they ask."""
 
-from __future__ import annotations
-
 import functools
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator

@@ -1,7 +1,5 @@
 """The ``simplify-branches`` pass."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The ``simplify-loops`` pass."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Copies of ops that run even where the originals would not, without spoiling gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable
 
 import tensorflow as tf

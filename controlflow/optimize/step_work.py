@@ -1,7 +1,5 @@
 """The work in a loop that depends on the iteration's number but on no earlier iteration."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Collection
 

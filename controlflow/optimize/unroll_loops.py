@@ -1,7 +1,5 @@
 """The ``unroll-loops`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import tensorflow as tf

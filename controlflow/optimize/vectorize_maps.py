@@ -1,7 +1,5 @@
 """The ``vectorize-maps`` pass."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Which effects of a loop's body could be told apart if they changed places."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import re

@@ -1,7 +1,5 @@
 """Making each stage of a TPU step a cluster of its own."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from controlflow.pipelining.program import Program

@@ -1,7 +1,5 @@
 """What has to happen before what, within a step and from one step to the next."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -8,8 +8,6 @@ When the data runs out, the loop then ends in the ordinary way, which finishes t
 The last line raises the error that the original raised.
 """
 
-from __future__ import annotations
-
 import functools
 
 import tensorflow as tf

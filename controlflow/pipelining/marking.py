@@ -1,7 +1,5 @@
 """Saying which pipeline stage an op belongs to."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

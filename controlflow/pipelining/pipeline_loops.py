@@ -1,7 +1,5 @@
 """The ``pipeline-loops`` pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal

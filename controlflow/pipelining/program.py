@@ -1,7 +1,5 @@
 """One step of a loop as a straight line of nodes, on which the schedule is worked out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import tensorflow as tf

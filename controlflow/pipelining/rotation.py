@@ -7,8 +7,6 @@
 The step is then in the body itself, where it can be split into stages.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from controlflow.pipelining.accesses import nodes_within

@@ -5,8 +5,6 @@ wherever the order matters. So a dependence within a step must not lead to an ea
 one between steps may lead back by one lag at most.
 """
 
-from __future__ import annotations
-
 import bisect
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable

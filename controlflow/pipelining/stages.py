@@ -1,7 +1,5 @@
 """From the marks in a step to its stages, and to the stages that each node may be in."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 

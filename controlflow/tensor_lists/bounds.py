@@ -1,7 +1,5 @@
 """Upper bounds on the length of a list and on its elements' dimensions, for XLA."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial, reduce
 

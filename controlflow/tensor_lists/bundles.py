@@ -1,7 +1,5 @@
 """Optionals and batches of lists: a fixed number of components, each to be its own value."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce

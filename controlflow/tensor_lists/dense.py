@@ -1,7 +1,5 @@
 """Replacing the ops of a planned family by their ``Buffer`` rules."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any

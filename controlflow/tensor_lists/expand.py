@@ -1,7 +1,5 @@
 """Replacing variant values by several values each, through calls, branches and loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 from controlflow.tensor_lists.families import Family

@@ -1,7 +1,5 @@
 """A push past a list's ``max_num_elements`` fails. A buffer has no such limit, so we assert it."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from controlflow.tensor_lists.families import Family

@@ -1,7 +1,5 @@
 """A list whose elements are being replaced by parts becomes one list for each part."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

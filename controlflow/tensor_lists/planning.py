@@ -1,7 +1,5 @@
 """Choosing the cheapest layout for a family of lists of tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Edits that keep the lists, but let each get a cheaper form. Each returns how many it made."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph

@@ -5,8 +5,6 @@ Reserve, a single SetItem and a Stack, whatever their indices and sizes say, so 
 which that is right are given to it.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -5,8 +5,6 @@ is taken out of the loop, the loop collects the elements in a cheaper way, and t
 all at once afterwards.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

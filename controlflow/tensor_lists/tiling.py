@@ -6,8 +6,6 @@ Each level copies only what it has collected itself, so the whole result is copi
 every 8k elements instead of once for each.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Rules that use XLA's own ops, which ``tf.raw_ops`` leaves out, or that steer its compiler."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -4,8 +4,6 @@ One cond may need several: its gradient uses values from inside the branches, bu
 what was computed from their results.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 

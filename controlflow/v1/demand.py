@@ -4,8 +4,6 @@ A session runs only what the fetched tensors need, even within a loop or a branc
 While run whole. Serving must not come to need the labels or to run the updates of training.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """The ``functionalize-control-flow`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from controlflow.v1.frames import UnconvertibleError

@@ -1,7 +1,5 @@
 """Assembling a While in the layout that TF2 traces, which its gradient and converters expect."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from controlflow.v1.blocks import Wiring, stand_in

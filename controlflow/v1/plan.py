@@ -1,7 +1,5 @@
 """Where each node of a TF1 graph will go. Whatever can be declined is declined here."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass

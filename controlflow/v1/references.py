@@ -4,8 +4,6 @@ A variable that is only read there is passed by value. One that is written there
 uninitialised, is declared again inside the function under the same shared name.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 

@@ -5,8 +5,6 @@ cheaper, but XLA and TFLite need the stand-in to have the same shape, and XLA ne
 value of every shape. So work that is pure and not of a fixed shape is repeated instead.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Carrying out a plan: nodes move into their blocks, and the TF1 routing ops dissolve."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from controlflow.v1.blocks import Block, Site, Wiring

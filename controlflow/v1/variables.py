@@ -1,7 +1,5 @@
 """The ``convert-reference-variables`` pass."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From the user's function and arguments to subjects, in the precisions that it accepts."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any

@@ -5,8 +5,6 @@ of its results into ``u`` for its operands is right if ``u·dx = v·dy``. The di
 sides add up to the whole function's error, so the op that accounts for it is to blame.
 """
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import os

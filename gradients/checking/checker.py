@@ -1,7 +1,5 @@
 """``check``: the orders, modes, precisions and points at which a function is compared."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Iterator

@@ -5,8 +5,6 @@ Each output is sampled at nine points of a line, and fitted with ``c + a t + k |
 truncation, whatever precision the function works in inside.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

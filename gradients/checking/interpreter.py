@@ -3,8 +3,6 @@
 That shows every value on the way, and lets a float32 function run in float64.
 """
 
-from __future__ import annotations
-
 import graphlib
 import re
 from collections import ChainMap

@@ -1,7 +1,5 @@
 """Comparing one derivative with differences, and bisecting a disagreement down to an element."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import NoReturn

@@ -1,7 +1,5 @@
 """Finding the variables that a function can reach, and putting their values back."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """The float64 twin of a function that takes only narrower types."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """The ``checkpoint-loops`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from gradients.checkpointing import segments

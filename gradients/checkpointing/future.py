@@ -1,7 +1,5 @@
 """Checkpointing a loop whose gradient is still to be taken: each segment gets a custom gradient."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

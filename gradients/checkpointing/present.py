@@ -3,8 +3,6 @@
 The forward loop pushes its intermediates on lists, the *tapes*, and the backward loop pops them.
 """
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from gradients.checkpointing import segments

@@ -1,7 +1,5 @@
 """Making a loop give the same results whenever it is run again from one of its states."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from gradients.checkpointing.segments import copy_loop, varying_slots

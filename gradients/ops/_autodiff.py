@@ -1,7 +1,5 @@
 """For formulas that differentiate a plain restatement of a fused op."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pieces that the formulas of several op families share."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 from tensorflow import raw_ops as raw
 

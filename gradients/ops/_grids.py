@@ -1,7 +1,5 @@
 """Sizes, windows and layouts of images, for shapes that may be known only at run time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Matrix notation for the formulas of linear algebra. All of it works on batches of any rank."""
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 from tensorflow import raw_ops as raw

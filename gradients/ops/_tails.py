@@ -6,8 +6,6 @@ log-concave, so a fixed number of nodes serves all parameters. With no loop to c
 can be differentiated again, and compiled. Everything here is float64.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 from tensorflow import raw_ops as raw

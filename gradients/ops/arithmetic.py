@@ -1,7 +1,5 @@
 """Remainders, guarded products and quotients, and the sign of a complex number."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

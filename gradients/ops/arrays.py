@@ -1,7 +1,5 @@
 """Ops that move values or fill them in."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

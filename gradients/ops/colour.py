@@ -5,8 +5,6 @@ is a simple function of a pixel's high, middle and low channel. A pixel on a bor
 sector that starts there, and a grey one to the first.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

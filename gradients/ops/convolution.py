@@ -1,7 +1,5 @@
 """Convolutions, linear and morphological."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

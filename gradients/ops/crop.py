@@ -1,7 +1,5 @@
 """Cutting boxes, glimpses and patches out of images."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

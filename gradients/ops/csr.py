@@ -1,7 +1,5 @@
 """Sparse matrices in compressed rows. The gradient of one is a matrix with the same entries."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Determinants. In the formulas ``ᴴ`` is the conjugate transpose."""
 
-from __future__ import annotations
-
 import math
 
 import tensorflow as tf

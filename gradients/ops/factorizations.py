@@ -1,7 +1,5 @@
 """LU and QR. In the formulas ``ᴴ`` is the conjugate transpose."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -4,8 +4,6 @@ A half spectrum stands for a whole one: each bin of its last axis counts twice, 
 and, for an even length, the last. Inputs longer than the transform are cropped.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Fused losses. Each has its own gradient for the logits as a second output."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Least squares and the matrix logarithm. In the formulas ``ᴴ`` is the conjugate transpose."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Local response and batch normalisation."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pooling. A max pool's gradient is linear in what comes in, and flat in the images."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -5,8 +5,6 @@ By convention, a square's gradient is 0 where its operand is 0 and the incoming 
 infinite. An incoming NaN stays, and the square root alone stays infinite at 0.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

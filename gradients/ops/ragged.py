@@ -1,7 +1,5 @@
 """Ragged tensors. Gradients are dense, since forward mode cannot take IndexedSlices."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

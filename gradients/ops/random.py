@@ -1,7 +1,5 @@
 """Samples as functions of their distribution's parameters, and shuffles."""
 
-from __future__ import annotations
-
 import math
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Ops that pick or pool values by their order."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

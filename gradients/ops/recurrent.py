@@ -1,7 +1,5 @@
 """Fused LSTM and GRU cells."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Reductions over axes and over segments."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Resizing. Each op is linear in the images, so the gradient of its gradient is the op again."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

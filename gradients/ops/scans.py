@@ -4,8 +4,6 @@ Both gradients are a linear recurrence. Solving it as a bidiagonal system takes 
 division, and the solver has gradients of its own, so zeros are no special case at any order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Choosing between two tensors."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 from tensorflow import raw_ops as raw
 

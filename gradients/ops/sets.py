@@ -1,7 +1,5 @@
 """Distinct values, and weighted counts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -3,8 +3,6 @@
 Where an op only moves values about, running it on the entries' numbers shows where each went.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

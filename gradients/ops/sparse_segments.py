@@ -1,7 +1,5 @@
 """The gradient ops of sparse segment reductions, which higher orders and forward mode need."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

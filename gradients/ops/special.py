@@ -1,7 +1,5 @@
 """Special functions, in the arguments and at the orders that TensorFlow leaves out."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,8 +4,6 @@ TensorFlow warps the gradient by the inverse transform. That is the transpose of
 the transform moves whole pixels about.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

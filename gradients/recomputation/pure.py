@@ -1,7 +1,5 @@
 """A traced block as a pure function, which gives the same results whenever it is run again."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

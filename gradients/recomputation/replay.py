@@ -1,7 +1,5 @@
 """``recompute``: calling a pure block so that its gradient runs it again."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

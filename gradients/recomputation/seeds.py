@@ -1,7 +1,5 @@
 """Making the random draws of a function depend on a seed that it is passed, and on nothing else."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable
 from typing import Any

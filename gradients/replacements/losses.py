@@ -1,7 +1,5 @@
 """Losses that TensorFlow builds from pieces with kinks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

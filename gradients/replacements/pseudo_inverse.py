@@ -1,7 +1,5 @@
 """The pseudo-inverse."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -5,8 +5,6 @@ decomposition is held constant, and the function is expanded around it in a chan
 whose value is 0. The coefficients are divided differences of ``f`` (Daleckii and Krein).
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

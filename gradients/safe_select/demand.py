@@ -1,7 +1,5 @@
 """How much of each value the gradient of a function's results passes through."""
 
-from __future__ import annotations
-
 import enum
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

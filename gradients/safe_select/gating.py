@@ -5,8 +5,6 @@ that are used. The cone is copied because a condition may depend on it. Masks ar
 originals, which stay for that purpose alone.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 

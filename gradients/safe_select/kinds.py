@@ -1,7 +1,5 @@
 """How the entries of an op's results depend on those of its operands."""
 
-from __future__ import annotations
-
 import enum
 
 from tfx_passes.ir import Branch, Node, region_of

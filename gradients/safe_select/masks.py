@@ -3,8 +3,6 @@
 A mask is a boolean tensor that broadcasts to the shape of its value.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The ``safe-select-gradients`` pass."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 

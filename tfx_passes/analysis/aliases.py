@@ -1,7 +1,5 @@
 """Which handles can be the same variable."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Hashable, Sequence

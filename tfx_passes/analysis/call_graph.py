@@ -1,7 +1,5 @@
 """Who calls each function, and so who may change it."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 

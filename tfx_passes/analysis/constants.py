@@ -1,7 +1,5 @@
 """Values that are known before the model runs, though no Const gives them where they are used."""
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 

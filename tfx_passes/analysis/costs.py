@@ -4,8 +4,6 @@ Small ops cost mostly their dispatch, and a loop also pays for each of its carri
 iteration. Passes only compare such estimates, so their proportions are all that matters.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

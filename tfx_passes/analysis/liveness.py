@@ -1,7 +1,5 @@
 """Which nodes and values matter, looking through calls, branches and loops."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 

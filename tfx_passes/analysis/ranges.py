@@ -1,7 +1,5 @@
 """Bounds on the entries of a tensor, from the few ops before it. NaN is not ruled out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

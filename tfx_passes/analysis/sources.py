@@ -1,7 +1,5 @@
 """Following a tensor backwards, into and out of calls, branches and loops."""
 
-from __future__ import annotations
-
 import functools
 
 from tfx_passes.analysis.call_graph import CallGraph

@@ -4,8 +4,6 @@ An op can fail for its operands' shapes or for their values. And where its resul
 its gradient is zero times its slope, which is NaN if the slope is not finite.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence

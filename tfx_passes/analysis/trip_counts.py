@@ -1,7 +1,5 @@
 """Induction variables, and upper bounds on trip counts and on the integers in loops."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial, reduce
 

@@ -1,7 +1,5 @@
 """Following a value into the calls, branches and loops that it is passed to."""
 
-from __future__ import annotations
-
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.ir import Loop, Node, Region, Value, region_of
 

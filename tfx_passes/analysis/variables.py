@@ -1,7 +1,5 @@
 """Everything that happens to each variable of a module."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """How a backend runs a SavedModel, with the consumer's stock tools alone."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

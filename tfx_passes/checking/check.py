@@ -1,7 +1,5 @@
 """The ``check`` of ``transform_saved_model``."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Comparing a model with the original, output by output."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Opening a SavedModel in a consumer that is given by name, and carrying its state."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """How far one output is from another, over several calls."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Seeded inputs for a signature, in several styles, since a model does not say what it accepts."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import zlib

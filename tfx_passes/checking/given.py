@@ -1,7 +1,5 @@
 """Inputs that the user gives: reading them, and finding the signatures that they fit."""
 
-from __future__ import annotations
-
 import os
 import zipfile
 import zlib

@@ -1,7 +1,5 @@
 """Checking the gradients of a SavedModel's signatures, for ``tfx-passes check-gradients``."""
 
-from __future__ import annotations
-
 import logging
 import os
 import textwrap

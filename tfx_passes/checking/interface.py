@@ -1,7 +1,5 @@
 """What a SavedModel takes, as far as can be told without running it."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The calls to compare on, and what the original model answers to them."""
 
-from __future__ import annotations
-
 import functools
 import logging
 from collections.abc import Sequence

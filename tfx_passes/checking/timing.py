@@ -1,7 +1,5 @@
 """How long models take to answer the same calls."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Choosing among a target's pipelines by timing what they make."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The commands and their flags: parsing and help."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

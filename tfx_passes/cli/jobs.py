@@ -1,7 +1,5 @@
 """The part of each command that needs TensorFlow. What it returns must not."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from pathlib import Path

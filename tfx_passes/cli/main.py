@@ -1,7 +1,5 @@
 """The ``tfx-passes`` program: arguments in, text and an exit status out."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import signal

@@ -3,8 +3,6 @@
 Run as a program, this prints docs/passes.md; ``./dev docs`` puts it in place.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import importlib.metadata
 import inspect

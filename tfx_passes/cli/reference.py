@@ -1,7 +1,5 @@
 """Prints docs/api.md from the docstrings; ``./dev docs`` puts it in place."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import re

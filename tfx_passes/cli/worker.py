@@ -5,8 +5,6 @@ minutes, and abort on some models. Kept apart, they can be silenced, stopped at 
 so that the first process always cleans up and has the last word.
 """
 
-from __future__ import annotations
-
 import importlib
 import logging
 import os

@@ -5,8 +5,6 @@ gradient function takes a gradient for each of that node's outputs, then the wra
 and then its results, and returns a gradient for some of the operands.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What a kind of stored model has to provide."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from pathlib import Path

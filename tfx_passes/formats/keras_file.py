@@ -1,7 +1,5 @@
 """Keras models in a file."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from pathlib import Path
 

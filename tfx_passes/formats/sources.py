@@ -1,7 +1,5 @@
 """Opening a path, whatever kind of model it holds."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import tempfile

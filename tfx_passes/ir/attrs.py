@@ -4,8 +4,6 @@ int, float, bool and bytes stand for themselves; a type is a ``tf.DType``, a sha
 ``tf.TensorShape``, a tensor a ``Tensor``, a function a ``Function`` and a list a tuple.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass

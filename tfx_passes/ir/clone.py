@@ -1,7 +1,5 @@
 """Copies of nodes and functions, with operands replaced."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from tfx_passes.ir.core import Function, Node, Value

@@ -1,7 +1,5 @@
 """Asking TensorFlow about a single op: the shapes it gives, and the values it computes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

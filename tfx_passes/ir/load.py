@@ -1,7 +1,5 @@
 """From GraphDef and FunctionDef protos to the IR."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Edits to the structure of a loop that several passes share. The loop must be private."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """A whole model: its top-level graph, what the outside calls, and its stored state."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path

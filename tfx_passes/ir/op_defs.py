@@ -1,7 +1,5 @@
 """What TensorFlow's registry says about an op, in a form that is quick to consult."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass

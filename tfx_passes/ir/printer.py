@@ -1,7 +1,5 @@
 """The IR as text for people. Equal graphs print alike."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -5,8 +5,6 @@ attributes are derived from those on export. Callees can be shared, so make them
 (``CallGraph.unshare``) before editing through a view.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """What is asked of a model from outside: the invariants, sound constants and a workable size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import tensorflow as tf

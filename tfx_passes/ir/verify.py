@@ -1,7 +1,5 @@
 """The invariants of the IR."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import tensorflow as tf

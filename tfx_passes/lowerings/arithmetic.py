@@ -1,7 +1,5 @@
 """Elementwise ops and small reductions that are a short formula of others."""
 
-from __future__ import annotations
-
 import functools
 
 import tensorflow as tf

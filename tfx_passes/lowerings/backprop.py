@@ -1,7 +1,5 @@
 """The ops that only gradients use, in terms of ordinary ones."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import lowers

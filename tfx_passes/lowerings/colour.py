@@ -1,7 +1,5 @@
 """Colour spaces and adjustments."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import lowers

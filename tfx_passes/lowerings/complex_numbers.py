@@ -4,8 +4,6 @@ Each rule takes its operands apart and joins its result. The pass drops a join t
 again, so no complex number is left between a model's real inputs and outputs.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

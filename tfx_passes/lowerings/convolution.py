@@ -1,7 +1,5 @@
 """Convolutions as simpler convolutions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

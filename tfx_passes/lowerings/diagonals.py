@@ -1,7 +1,5 @@
 """Diagonals and bands, as masks on the difference of column and row."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import CannotLowerError, lowers

@@ -1,7 +1,5 @@
 """An op on more axes than a consumer takes, as the same op on fewer."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Reading at given positions, in terms of a gather of rows."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.ir import Node

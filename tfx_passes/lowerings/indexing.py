@@ -1,7 +1,5 @@
 """Ops that choose, move or cut out entries."""
 
-from __future__ import annotations
-
 import itertools
 
 import tensorflow as tf

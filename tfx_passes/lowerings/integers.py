@@ -1,7 +1,5 @@
 """Integer arithmetic, of which each consumer has another part."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

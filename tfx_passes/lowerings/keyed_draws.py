@@ -1,7 +1,5 @@
 """Stateless random numbers, made from Philox's 32-bit words just as the CPU's kernels make them."""
 
-from __future__ import annotations
-
 import math
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Batch normalisation and cross-entropy."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.ir.kernels import AttrKey

@@ -1,7 +1,5 @@
 """Padding and trimming tensors, with ops that TFLite, ONNX and XLA all get right."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Einsum and its kin, as one product of matrices with at most one batch axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import tensorflow as tf

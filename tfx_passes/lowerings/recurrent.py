@@ -1,7 +1,5 @@
 """The fused LSTM op as the loop that it stands for."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Image resizing, one axis at a time: by gathers of the pixels that the kernel reads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

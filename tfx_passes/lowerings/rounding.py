@@ -1,7 +1,5 @@
 """Ops whose results jump, so that one rounding more or less gives another answer."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reading images at computed positions: crops and warps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Running totals, and searches for positions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Reductions by id: segments, scatters and counts, all by way of unsorted segments."""
 
-from __future__ import annotations
-
 import math
 import re
 

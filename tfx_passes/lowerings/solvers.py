@@ -1,7 +1,5 @@
 """Linear systems and determinants, by a loop that eliminates one column of all matrices a step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

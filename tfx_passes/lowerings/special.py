@@ -1,7 +1,5 @@
 """Special functions in float32, from series and from polynomials fitted to Python's own."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterable

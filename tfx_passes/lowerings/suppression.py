@@ -1,7 +1,5 @@
 """Non-maximum suppression."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import lowers

@@ -5,8 +5,6 @@ all of them, or ``constants`` for the value of each operand that is a small cons
 the op's values and gradients, and fails where the op does.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 import inspect

@@ -1,7 +1,5 @@
 """Small things that many rules need."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -3,8 +3,6 @@
 Each side of a select gets operands on which it is finite, or its gradient would be NaN.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """Ops on sliding windows, as one strided slice for each position in the window."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Along which axes ops treat each slice on its own, and where those axes end up."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 
 from tfx_passes.ir import Node, Value

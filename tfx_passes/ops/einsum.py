@@ -1,7 +1,5 @@
 """Reading the equation of an Einsum."""
 
-from __future__ import annotations
-
 # A letter, or for an axis under the ellipsis its place counted from the end: -1, -2, ...
 Labels = list[str | int]
 

@@ -1,7 +1,5 @@
 """What the rules about axes and slices may ask of a node's operands."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Protocol
 

@@ -1,7 +1,5 @@
 """Ops on tensor lists and optionals."""
 
-from __future__ import annotations
-
 # Where each list op has its `element_shape` operand.
 ELEMENT_SHAPE_OPERAND = {
     "EmptyTensorList": 0, "TensorListReserve": 0, "TensorListFromTensor": 1, "TensorListSplit": 1,

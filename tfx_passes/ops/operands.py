@@ -1,7 +1,5 @@
 """What the operands of ops stand for: data, weights, axes or shapes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tfx_passes.ops import traits

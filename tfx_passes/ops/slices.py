@@ -1,7 +1,5 @@
 """The subscript that a StridedSlice stands for, with its masks spelled out."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tfx_passes.ir import Node

@@ -1,7 +1,5 @@
 """How gradients pass through ops."""
 
-from __future__ import annotations
-
 from tfx_passes.ops import traits
 
 # They move or add up entries, and each entry of an operand reaches the result.

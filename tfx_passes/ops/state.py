@@ -1,7 +1,5 @@
 """Ops with effects, and ops on variables and tables."""
 
-from __future__ import annotations
-
 import re
 
 from tfx_passes.ops import traits

@@ -1,7 +1,5 @@
 """The ops of TF1: its control flow, tensor arrays, stacks and references."""
 
-from __future__ import annotations
-
 SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
 MERGES = ("Merge", "RefMerge")
 ENTERS = ("Enter", "RefEnter")

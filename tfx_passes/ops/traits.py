@@ -1,7 +1,5 @@
 """Families of ops, by what they compute."""
 
-from __future__ import annotations
-
 import math
 import re
 

@@ -1,7 +1,5 @@
 """Building HTML so that text stays text, and the frame that every page has."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The page about a SavedModel."""
 
-from __future__ import annotations
-
 import dataclasses
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A model in outline, as plain data of bounded size that a report can store."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator

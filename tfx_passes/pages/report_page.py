@@ -1,7 +1,5 @@
 """The page about a run of passes."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The parts of a page that show a model's outline, or two of them side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

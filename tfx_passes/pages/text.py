@@ -1,7 +1,5 @@
 """A description of a SavedModel for people, and of what keeps it from a target."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path

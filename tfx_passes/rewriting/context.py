@@ -1,7 +1,5 @@
 """What a pass is given: the settings, the analyses, and the place to say what it did."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass

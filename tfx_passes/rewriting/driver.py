@@ -1,7 +1,5 @@
 """Rules, and the one worklist that applies them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from abc import abstractmethod

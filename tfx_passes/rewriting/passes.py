@@ -1,7 +1,5 @@
 """What a pass is."""
 
-from __future__ import annotations
-
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable

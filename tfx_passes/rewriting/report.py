@@ -1,7 +1,5 @@
 """What a run of passes did, for people and for programs."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Iterable, Sequence

@@ -4,8 +4,6 @@ Each of i, f, g and o is a sum of biases and of products with weights. However t
 cuts its matrices, each term comes down to a block of some invariant.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The ``fuse-lstm`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import tensorflow as tf

@@ -4,8 +4,6 @@ TensorFlow differentiates BlockLSTMV2 as if its gates were in the order of Block
 gets a stored gradient; a model that cannot store one gets BlockLSTM, which is the same kernel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

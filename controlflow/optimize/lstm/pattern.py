@@ -3,8 +3,6 @@
 c' = gate(f) * c + gate(i) * squash(g)        h' = gate(o) * squash(c')
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 

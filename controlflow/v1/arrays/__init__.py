@@ -1,7 +1,5 @@
 """The ``convert-tensor-arrays`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from controlflow.v1.arrays.handles import Handles, SharedRegionError, is_array_op

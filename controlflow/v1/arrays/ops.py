@@ -1,7 +1,5 @@
 """Each TensorArray and Stack op as ops on a list, in the forms that TF2's TensorArray traces."""
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 

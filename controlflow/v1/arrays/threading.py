@@ -1,7 +1,5 @@
 """Passing the list behind each array from one op to the next, into and out of regions."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from functools import reduce
 

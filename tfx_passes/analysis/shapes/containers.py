@@ -1,7 +1,5 @@
 """Shapes through tensor lists, optionals and variables, which shape functions barely track."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
 

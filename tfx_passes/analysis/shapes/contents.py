@@ -1,7 +1,5 @@
 """Following shapes while they are data: from Shape, through slices and arithmetic, to Fill."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The walk over a module: ops in order, into regions, and round loops to a fixed point."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from functools import reduce

@@ -1,7 +1,5 @@
 """The cases in which a consumer gets an op wrong that it otherwise takes, and ways round them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass

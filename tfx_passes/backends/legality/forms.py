@@ -3,8 +3,6 @@
 For example ``T=float32``, ``padding=SAME``, ``strides=many``, ``rank=4`` and ``fed=filter``.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """One step from an illegal node towards legal ones."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

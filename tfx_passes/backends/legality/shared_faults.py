@@ -1,7 +1,5 @@
 """Tests and workarounds for faults that several consumers have."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Whether a consumer computes a node rightly. What no test has shown to be right is illegal."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Running an op in other types that the consumer has, between casts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import tensorflow as tf

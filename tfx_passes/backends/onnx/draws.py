@@ -1,7 +1,5 @@
 """The ``separate-draws`` pass."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The forms and shapes in which ONNX gets a single op wrong, and the ways round them."""
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 

@@ -1,7 +1,5 @@
 """What tf2onnx turns into ops that onnxruntime computes rightly."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.backends.legality.forms import read_table

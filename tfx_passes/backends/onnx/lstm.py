@@ -1,7 +1,5 @@
 """The ``expose-lstm-to-onnx`` pass."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass

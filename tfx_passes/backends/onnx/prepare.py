@@ -1,7 +1,5 @@
 """The ``prepare-for-onnx`` pass."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass

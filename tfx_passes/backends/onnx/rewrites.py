@@ -1,7 +1,5 @@
 """What the optimisers of tf2onnx get wrong between ops, and the ways round it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Converting with tf2onnx, and running the result in onnxruntime."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

@@ -1,7 +1,5 @@
 """The values that tf2onnx's ops get wrong, and the ways round them."""
 
-from __future__ import annotations
-
 import math
 
 import tensorflow as tf

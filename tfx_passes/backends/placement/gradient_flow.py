@@ -5,8 +5,6 @@ that computed them. That turns `0 * inf` into NaN, and fails on ops without a gr
 same ops outside a call would have been skipped.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable, Iterator
 

@@ -6,8 +6,6 @@ from the other end, with the groups as nodes, then joins parts that the first co
 Each round takes linear time.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Moving a group of nodes into a function of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tfx_passes.analysis.effects import Effects

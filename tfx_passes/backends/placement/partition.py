@@ -1,7 +1,5 @@
 """The ``partition`` pass."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from dataclasses import dataclass

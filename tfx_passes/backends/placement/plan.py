@@ -1,7 +1,5 @@
 """Deciding where each node of a model belongs."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterable, Iterator
 

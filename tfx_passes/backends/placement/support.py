@@ -1,7 +1,5 @@
 """The ways to say which ops a device takes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection
 from typing import Any

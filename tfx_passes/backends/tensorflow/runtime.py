@@ -1,7 +1,5 @@
 """Running a SavedModel in TensorFlow."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Which tensors may be one and the same once TFLite's converter has dropped needless ops."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from tfx_passes.analysis.ranges import range_of

@@ -1,7 +1,5 @@
 """The forms and shapes in which TFLite gets a single op wrong, and the ways round them."""
 
-from __future__ import annotations
-
 import math
 
 import tensorflow as tf

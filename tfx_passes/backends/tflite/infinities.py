@@ -1,7 +1,5 @@
 """The ``hide-infinities`` pass."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator

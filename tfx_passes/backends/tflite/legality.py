@@ -1,7 +1,5 @@
 """What TFLite's converter turns into builtin ops that LiteRT computes rightly."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.backends.legality.forms import read_table

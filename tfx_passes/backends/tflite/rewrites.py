@@ -1,7 +1,5 @@
 """What the optimiser in TFLite's converter gets wrong between ops, and the ways round it."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Converting with builtin ops only, and running the result in LiteRT."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The ``pad-growing-carries`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """What XLA compiles for the CPU, and computes as TensorFlow's own kernels do."""
 
-from __future__ import annotations
-
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from tfx_passes.backends.legality.forms import read_table

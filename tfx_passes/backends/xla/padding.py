@@ -1,7 +1,5 @@
 """Tensors whose size depends on the data. XLA pads them, and many of its ops count the padding."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import tensorflow as tf

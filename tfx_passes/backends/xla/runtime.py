@@ -1,7 +1,5 @@
 """Running a SavedModel under ``jit_compile=True``."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

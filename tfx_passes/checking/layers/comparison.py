@@ -1,7 +1,5 @@
 """The error of each tensor that two models have in common, and where they first part."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 from collections.abc import Iterator

@@ -5,8 +5,6 @@ if the same op computes them from tensors that match, if they have the same name
 ops read them in the same place.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator

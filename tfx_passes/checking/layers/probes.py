@@ -1,7 +1,5 @@
 """A copy of a model whose signatures also return the tensors inside them."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from tfx_passes.analysis.effects import Effects

@@ -1,7 +1,5 @@
 """Which model a path means. Nothing here imports TensorFlow."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

@@ -3,8 +3,6 @@
 Nothing here imports TensorFlow, so the command line can hold the outputs while a worker runs.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

@@ -1,7 +1,5 @@
 """Reading a model's protos from binary or text files."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 Serialising it whole takes several times its size, as protobuf's buffer doubles again and again.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

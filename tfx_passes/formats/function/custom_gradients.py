@@ -5,8 +5,6 @@ graph cannot reach. So it is traced, and what it captures becomes further operan
 IdentityN that marks it. Passes then keep those values like any others.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -5,8 +5,6 @@ loops. Gradients need it wherever they make zeros for a variable: for a branch t
 it, and under nested or persistent tapes.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Traced functions in and out."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 from collections.abc import Callable, Iterator

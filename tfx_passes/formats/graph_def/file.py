@@ -1,7 +1,5 @@
 """Frozen GraphDefs in a file."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A model without variables as one GraphDef file."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

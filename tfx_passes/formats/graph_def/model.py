@@ -1,7 +1,5 @@
 """GraphDefs in and out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Making an edited GraphDef safe to import into the process that has the original."""
 
-from __future__ import annotations
-
 import hashlib
 
 from tensorflow.core.framework.graph_pb2 import GraphDef

@@ -1,7 +1,5 @@
 """Reading a SavedModel's checkpoint, and matching its tensors to the graph's variables."""
 
-from __future__ import annotations
-
 import functools
 from pathlib import Path
 from typing import Any

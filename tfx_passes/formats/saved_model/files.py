@@ -1,7 +1,5 @@
 """The files beside a SavedModel's graph. A stranger's links must not bring in ours."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

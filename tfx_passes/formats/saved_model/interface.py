@@ -1,7 +1,5 @@
 """The signatures and collections by which the outside refers to a SavedModel's graph."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

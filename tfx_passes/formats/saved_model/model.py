@@ -1,7 +1,5 @@
 """SavedModels in and out, by editing their protos. None of the model's code is run."""
 
-from __future__ import annotations
-
 import os
 import zipfile
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The Python objects of a TF2 SavedModel: what they hold on to, and how they follow edits."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tfx_passes.errors import UsageError

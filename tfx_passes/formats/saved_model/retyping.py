@@ -1,7 +1,5 @@
 """Changing types in what a SavedModel says about its graph."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 from google.protobuf.message import Message
 from tensorflow.core.framework.tensor_pb2 import TensorProto

@@ -1,7 +1,5 @@
 """A new saver and checkpoint, for the state that is left in a model reduced to its signatures."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The ``cse`` pass."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 

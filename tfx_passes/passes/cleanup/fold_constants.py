@@ -1,7 +1,5 @@
 """The ``fold-constants`` pass."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

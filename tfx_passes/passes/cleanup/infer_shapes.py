@@ -1,7 +1,5 @@
 """The ``infer-shapes`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """The ``keep-signatures`` pass."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass

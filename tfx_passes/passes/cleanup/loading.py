@@ -1,7 +1,5 @@
 """Tables and assets in a model without objects, where each signature runs as its own graph."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

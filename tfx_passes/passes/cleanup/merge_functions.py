@@ -1,7 +1,5 @@
 """The ``merge-functions`` pass."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import Counter
 from collections.abc import Hashable

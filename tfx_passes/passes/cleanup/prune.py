@@ -1,7 +1,5 @@
 """The ``prune`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tfx_passes.analysis.effects import Effects, is_inert

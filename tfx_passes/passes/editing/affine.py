@@ -1,7 +1,5 @@
 """Runs of per-channel scales and shifts after an op that is linear in its weights."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +10,6 @@ from tfx_passes.analysis.constants import KnownValues
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.ir import Function, Module, Node, Value
 from tfx_passes.ops import traits
-from tfx_passes.ops.traits import QUANTIZATION_MARKS
 
 FREEZE_FIRST = "apply the target 'frozen' first, or the passes 'inline,freeze'"
 # The axes of the weights that make up the result's channels, counted from the end.
@@ -120,7 +117,7 @@ class Chains:
         if weights is None:
             return f"the weights of {linear.name!r} are not constants; {FREEZE_FIRST}"
         while (stored := self._known.passed_for(stored)).node.inputs:
-            if QUANTIZATION_MARKS.fullmatch(stored.node.op):
+            if traits.QUANTIZATION_MARKS.fullmatch(stored.node.op):
                 break
             stored = stored.node.inputs[0]
         if stored.node.inputs or not stored.dtype.is_floating:

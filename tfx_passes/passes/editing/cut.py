@@ -1,7 +1,5 @@
 """The ``cut`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from tfx_passes.analysis.effects import Effects

@@ -1,7 +1,5 @@
 """The ``expose`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tfx_passes.errors import UsageError

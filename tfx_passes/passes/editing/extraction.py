@@ -1,7 +1,5 @@
 """Copying the part of the top-level graph that lies between given tensors."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 

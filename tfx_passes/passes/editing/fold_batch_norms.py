@@ -1,7 +1,5 @@
 """The ``fold-batch-norms`` pass."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +11,6 @@ from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import is_handle
 from tfx_passes.ir import Builder, Function, Module, Node, Value
 from tfx_passes.ops import traits
-from tfx_passes.ops.traits import REDUCTIONS
 from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.editing.affine import FREEZE_FIRST, LINEAR_OPS, Chain, Chains
 from tfx_passes.rewriting.context import Context
@@ -71,7 +68,9 @@ def _nearby(values: list[Value]) -> Iterator[Node]:
     nodes = {value.node for value in values}
     for _ in range(_REACH):
         yield from nodes
-        passed = (n for n in nodes if n.op not in (*REDUCTIONS, *LINEAR_OPS, *traits.BATCH_NORMS))
+        passed = (
+            n for n in nodes if n.op not in (*traits.REDUCTIONS, *LINEAR_OPS, *traits.BATCH_NORMS)
+        )
         nodes = {value.node for node in passed for value in node.inputs}
 
 
@@ -102,7 +101,7 @@ def _is_per_channel(shape: tf.TensorShape) -> bool:
 
 def _why_not_constant(node: Node) -> str | None:
     statistics = list(_nearby([scale] if (scale := _scale_of(node)) else node.inputs[1:]))
-    if node.attrs.get("is_training") or any(other.op in REDUCTIONS for other in statistics):
+    if node.attrs.get("is_training") or any(other.op in traits.REDUCTIONS for other in statistics):
         return "it uses the statistics of its input; export the model with training=False"
     if any(is_handle(value) for other in statistics for value in other.outputs):
         return f"its statistics are variables; {FREEZE_FIRST}"

@@ -1,7 +1,5 @@
 """Bringing a module to the form in which its interface can be edited."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import tensorflow as tf

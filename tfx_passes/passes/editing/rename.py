@@ -1,7 +1,5 @@
 """The ``rename`` pass."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The ``set-input-shapes`` pass."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Giving inputs other shapes, and finding the node that cannot take them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """The ``strip-devices`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tfx_passes.ir import Module

@@ -1,7 +1,5 @@
 """Finding the tensor that a user names, however deep in calls it lies."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The ``half-to-float`` and ``double-to-float`` passes."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
 from typing import Any

@@ -1,12 +1,9 @@
 """Taking transposes across the edges of calls, branches and loops."""
 
-from __future__ import annotations
-
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.ir import Builder, Call, Function, Loop, Module, Node, Region, Value, regions_in
 from tfx_passes.ir.core import PARAM
 from tfx_passes.ops import traits
-from tfx_passes.ops.traits import FEEDS
 from tfx_passes.passes.cleanup.inline import inline_function, why_not_inlined
 from tfx_passes.passes.layout.orders import (
     is_to_first,
@@ -19,7 +16,7 @@ from tfx_passes.passes.layout.orders import (
 from tfx_passes.passes.layout.recipes import is_channels_first
 from tfx_passes.passes.layout.transposes import transpose
 
-_GIVEN = FEEDS | {PARAM, "Const", "ReadVariableOp"}
+_GIVEN = traits.FEEDS | {PARAM, "Const", "ReadVariableOp"}
 # What `tf.nn.convolution` puts around the op itself.
 _AROUND_CONVOLUTIONS = _GIVEN | traits.BATCH_SHUFFLES | {"Identity", "ExpandDims", "Squeeze"}
 

@@ -1,7 +1,5 @@
 """The ``nchw-to-nhwc`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

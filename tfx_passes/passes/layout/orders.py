@@ -1,7 +1,5 @@
 """Orders of axes, and the transposes between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """How each op does the same on operands whose channels come last."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Choosing the nodes of a function that are to work with the channels last."""
 
-from __future__ import annotations
-
 from tfx_passes.ir import Function, Node, Value
 from tfx_passes.passes.layout.orders import is_to_first, is_to_last, order_of, to_first
 from tfx_passes.passes.layout.recipes import Recipe, Recipes, is_channels_first

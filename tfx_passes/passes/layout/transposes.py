@@ -1,7 +1,5 @@
 """Making transposes, or something cheaper in their place, and cancelling them."""
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 

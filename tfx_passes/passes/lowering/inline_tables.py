@@ -1,7 +1,5 @@
 """The ``inline-tables`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

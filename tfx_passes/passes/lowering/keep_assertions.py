@@ -1,7 +1,5 @@
 """The ``keep-assertions`` pass."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Which operands of which ops are weights, and along which axes their channels lie."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The ``dequantize`` pass."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Rounding one array to int8, with a scale for each channel."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 

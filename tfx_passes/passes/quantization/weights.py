@@ -1,7 +1,5 @@
 """Finding the constants and variables that ops use as weights."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from tfx_passes.analysis.sources import Sources

@@ -1,7 +1,5 @@
 """The ``chain-effects`` pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import tensorflow as tf

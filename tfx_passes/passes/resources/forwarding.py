@@ -1,7 +1,5 @@
 """Making a variable's value flow where its handle did, with stores forwarded to loads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 

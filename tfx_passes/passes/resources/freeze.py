@@ -1,7 +1,5 @@
 """The ``freeze`` pass."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections import defaultdict
 from dataclasses import dataclass

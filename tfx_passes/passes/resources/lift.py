@@ -1,7 +1,5 @@
 """The ``lift-resources`` pass."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Why a variable has to stay a variable. Each reason continues "variable 'v' ..."."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TypeVar

@@ -4,8 +4,6 @@ Afterwards their regions are private, no loop condition writes them, and every w
 AssignVariableOp.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection
 

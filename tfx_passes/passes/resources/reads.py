@@ -1,7 +1,5 @@
 """Ops that read a variable, as the same ops on a tensor."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.ir import Builder, Node, Value

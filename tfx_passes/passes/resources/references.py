@@ -1,7 +1,5 @@
 """TF1 reference variables, restated as resource variables."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """One order of a function's nodes, among all that its edges allow."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Collection, Iterable, Mapping
 from itertools import combinations

@@ -1,7 +1,5 @@
 """The names under which variables become inputs and outputs."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections.abc import Iterable

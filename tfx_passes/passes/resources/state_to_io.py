@@ -1,7 +1,5 @@
 """The ``state-to-io`` pass."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 

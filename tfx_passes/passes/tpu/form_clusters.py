@@ -1,7 +1,5 @@
 """The ``form-tpu-clusters`` pass."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The attributes and ops with which a graph is marked for a TPU, and the clusters they describe."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Running every replica of a cluster on one device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import tensorflow as tf

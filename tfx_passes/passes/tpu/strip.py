@@ -1,7 +1,5 @@
 """The ``strip-tpu`` pass."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """What is known of the model as it was, with its fixed batch size."""
 
-from __future__ import annotations
-
 from tfx_passes.analysis.constants import KnownValues
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.ir import Module, Value

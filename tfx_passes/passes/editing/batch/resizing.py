@@ -1,7 +1,5 @@
 """Editing the model so that the batch can have any size, given where it lies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Reads of part of a variable, increments and counters."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.ir import Node

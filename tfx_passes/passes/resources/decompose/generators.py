@@ -1,7 +1,5 @@
 """Advancing the state of a ``tf.random.Generator``, in signed arithmetic that wraps around."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.ir import Node, Value

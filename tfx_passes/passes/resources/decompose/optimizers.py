@@ -4,8 +4,6 @@ Each function takes the operands of the dense op in order, and returns the next 
 variables. All are elementwise, so the sparse ops run them on rows.
 """
 
-from __future__ import annotations
-
 import tensorflow as tf
 from tensorflow import Tensor
 

@@ -4,8 +4,6 @@ As kernels, ``group(v.assign_add(1), v.assign_add(2))`` adds three. Decomposed, 
 before either writes. Any order is one that the kernels could have taken, so one is imposed.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 

@@ -1,7 +1,5 @@
 """One composite op into reads, its formula and assignments."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

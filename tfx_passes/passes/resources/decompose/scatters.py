@@ -1,7 +1,5 @@
 """The Scatter and ScatterNd ops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

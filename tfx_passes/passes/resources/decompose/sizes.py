@@ -1,7 +1,5 @@
 """Sizes as Python numbers where they are known, so that static graphs stay static."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """StridedSliceAssign: slice the positions of the elements, then overwrite those."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfx_passes.ir import Node

@@ -1,7 +1,5 @@
 """Which ops on variables have a formula, and why the others have none."""
 
-from __future__ import annotations
-
 from tfx_passes.ops.state import GENERATOR_DRAWS
 from tfx_passes.passes.resources.decompose import basic, generators, scatters, slices, training
 

@@ -1,7 +1,5 @@
 """The Apply and SparseApply ops, each made from its optimizer's step."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable
