@@ -103,3 +103,17 @@ def test_a_variable_of_any_shape_is_not_taken_for_its_first_value():
     v = tf.Variable(np.zeros(3, np.float32), shape=[None])
     *_, read = facts_of(lambda: v.read_value())
     assert read.shape.as_list() == [None]
+
+
+@pytest.mark.parametrize(
+    ("rows_of", "is_from_data"), [(lambda x: x[1:], False), (lambda x: x[x > 0], True)]
+)
+def test_a_size_is_known_to_come_from_the_data_or_not(rows_of, is_from_data):
+    """XLA pads the one kind and not the other."""
+    shared = tf.function(rows_of, input_signature=[f32(None)])
+
+    def fn(x, amounts):
+        return shared(x), shared(-x), tf.pad(rows_of(x), amounts)
+
+    _, _, *results = facts_of(fn, f32(None), tf.TensorSpec([1, 2], tf.int32))
+    assert [fact.dims[0].runtime for fact in results] == [is_from_data] * 3

@@ -100,3 +100,15 @@ def test_sizes_behind_a_custom_gradient_or_a_shared_call_are_not_padded(tmp_path
     source = save(tmp_path / "in", serve, x=f32(None, 3, 3, 2))
     report = tfx_passes.transform_saved_model(source, tmp_path / "out", target="xla", check=True)
     assert not any(entry.declined for entry in report.passes if entry.name == "prepare-for-xla")
+
+
+def test_diagonals_end_with_the_true_rows():
+    def diagonals(x, n, k):
+        return tf.linalg.diag_part(x[: counted(n)], k=k)
+
+    x = normal(5, 4)
+    fn = tfx_passes.rewrite(diagonals, target="xla")
+    got = tf.function(lambda x, n: fn(x, n, 0), jit_compile=True)(tf.constant(x), tf.constant(2))
+    np.testing.assert_array_equal(got, np.diagonal(x[:2]))
+    with pytest.raises(tfx_passes.RefusedError, match="band of diagonals"):
+        fn(tf.constant(x), tf.constant(2), (0, 1))

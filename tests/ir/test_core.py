@@ -7,6 +7,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tests.ir.graphs import finish, live, start
 from tfx_passes.ir import Tensor, ancestors, attrs, verify
+from tfx_passes.ir.load import load_graph
 from tfx_passes.ir.names import Namer
 
 
@@ -79,3 +80,12 @@ def test_names_are_never_handed_out_twice():
     namer = Namer(["a_1"])
     names = [*namer.claim_all(["a", "b"]), *namer.claim_all(["a", "c", "c"]), namer.claim("b")]
     assert names == ["a", "b", "a_2", "c", "c_1", "b_1"]
+
+
+def test_a_loaded_node_keeps_the_shapes_of_the_results_that_stay():
+    with tf.Graph().as_default() as graph:
+        tf.split(tf.compat.v1.placeholder(tf.float32, [5]), [2, 3])
+    function, _ = load_graph(graph.as_graph_def(add_shapes=True))
+    (split,) = (node for node in function.nodes if node.op == "SplitV")
+    split.set_outputs(split.outputs[1:])
+    assert split.output.shape == [3]

@@ -1,4 +1,5 @@
 import json
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -93,6 +94,8 @@ def test_a_model_shows_signatures_blockers_and_nested_loops(model):
     assert "no pass helps AsString 1" in blockers
     outer, inner, choice = (page.depths[n] for n in ("outer", "outer/inner", "outer/inner/choice"))
     assert (inner, choice) == (outer + 1, outer + 2)
+    counts = [int(count) for count in re.findall(r"(?<![V\d])\d+", page.sections["ops"])]
+    assert counts == sorted(counts, reverse=True) and counts[0] > counts[-1]
 
 
 def test_passes_are_shown_before_and_after(model):

@@ -163,3 +163,19 @@ def test_a_dynamic_slice_clamps_its_start():
     specs = [f32(None, None), tf.TensorSpec([2], tf.int64)]
     outcome = testing.assert_fires("lower-ops", fn, *calls, signature=specs)
     assert "XlaDynamicSlice" not in outcome.ops
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_each_pixel_of_a_much_smaller_image_averages_its_whole_area(align_corners):
+    def shrink(x):
+        return raw.ResizeArea(images=x, size=[2, 3], align_corners=align_corners)
+
+    testing.assert_fires("lower-ops{ops=ResizeArea}", shrink, (normal(1, 31, 40, 2),), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("op", "fn"),
+    [("MatrixDeterminant", tf.linalg.det), ("LogMatrixDeterminant", tf.linalg.slogdet)],
+)
+def test_determinants(op, fn):
+    testing.assert_fires(f"lower-ops{{ops={op}}}", fn, (normal(2, 3, 3),), atol=1e-5)

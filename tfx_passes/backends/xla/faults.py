@@ -82,8 +82,8 @@ FAULTS.distrusts(
 FAULTS.distrusts("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", "padded=first padded=other")
 FAULTS.distrusts(
     "AvgPoolGrad CumulativeLogsumexp DiagPart DynamicPartition MatrixDiag MatrixDiagV2 "
-    "MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3 ReverseSequence Split StridedSliceGrad "
-    "TensorStridedSliceUpdate",
+    "MatrixDiagPartV2 MatrixDiagPartV3 MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3 "
+    "ReverseSequence Split StridedSliceGrad TensorStridedSliceUpdate",
     "padded=first padded=other",
 )
 FAULTS.distrusts("MaxPool", "padding=EXPLICIT")
