@@ -3,10 +3,10 @@
     pip install tf-keras
     python benchmarks/transform_time.py
 
-Times are CPU time, the least of three runs.
+Times are CPU time after the imports. Each is the least of three runs, in processes of their own.
 """
 
-import itertools
+import multiprocessing
 import tempfile
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import tensorflow as tf
 import tf_keras
 from load_save import cpu_time
 
-import tfx_passes
+from tfx_passes import transform_saved_model
 
 
 def encoder_and_decoder() -> tf_keras.Model:
@@ -25,15 +25,24 @@ def encoder_and_decoder() -> tf_keras.Model:
     return tf_keras.Model([source, target], layers.Dense(100)(steps))
 
 
+def load(source: Path, _: Path) -> float:
+    return cpu_time(lambda: tf.saved_model.load(source), 1)
+
+
+def transform(source: Path, output: Path) -> float:
+    return cpu_time(lambda: transform_saved_model(source, output), 1)
+
+
 def main() -> None:
-    tf.get_logger().setLevel("ERROR")
-    with tempfile.TemporaryDirectory() as scratch:
+    processes = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as scratch, processes.Pool(1, maxtasksperchild=1) as pool:
         source = Path(scratch, "model")
         encoder_and_decoder().save(source)
-        outputs = (Path(scratch, str(number)) for number in itertools.count())
-        load = cpu_time(lambda: tf.saved_model.load(source))
-        ours = cpu_time(lambda: tfx_passes.transform_saved_model(source, next(outputs)))
-    print(f"load {load:.2f} s, target tf {ours:.2f} s: {ours / load:.2f} times as long")
+        theirs, ours = (
+            min(pool.apply(work, (source, Path(scratch, str(run)))) for run in range(3))
+            for work in (load, transform)
+        )
+    print(f"load {theirs:.2f} s, target tf {ours:.2f} s: {ours / theirs:.2f} times as long")
 
 
 if __name__ == "__main__":

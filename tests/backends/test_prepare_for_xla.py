@@ -102,6 +102,14 @@ def test_sizes_behind_a_custom_gradient_or_a_shared_call_are_not_padded(tmp_path
     assert not any(entry.declined for entry in report.passes if entry.name == "prepare-for-xla")
 
 
+def test_a_factorization_of_padded_matrices_is_refused():
+    def factor(x, n):
+        return tf.linalg.qr(x[: counted(n)], full_matrices=True)
+
+    with pytest.raises(tfx_passes.RefusedError, match="XLA may count its padding"):
+        tfx_passes.rewrite(factor, target="xla")(tf.ones([4, 3, 3]), tf.constant(2))
+
+
 def test_diagonals_end_with_the_true_rows():
     def diagonals(x, n, k):
         return tf.linalg.diag_part(x[: counted(n)], k=k)

@@ -18,6 +18,7 @@ from tests.search.case import FEEDS, Case
 from tests.search.draws import Draw
 from tfx_passes.backends.legality.forms import IGNORED_ATTRS, TYPE_ATTRS, kind_of
 from tfx_passes.ir.op_defs import op_def
+from tfx_passes.ops import traits
 
 DTYPES = (
     tf.float32, tf.int32, tf.int64, tf.bool, tf.float64, tf.float16, tf.int16, tf.int8, tf.uint8,
@@ -26,6 +27,7 @@ DTYPES = (
 _QUANTIZED = (tf.qint8, tf.quint8)
 _PYTHON_NAMES = {"squeeze_dims": "axis"}
 _SHAPE_PORTS = ("shape", "dims", "input_sizes", "orig_input_shape")
+_HAVE_NEUTRAL_OPERANDS = {*traits.MATRIX_PRODUCTS, *traits.CONVOLUTIONS, "BiasAdd", "Select"}
 _ROOM = 3  # How much longer a tensor is than the part of it that a padded case uses.
 
 
@@ -76,6 +78,14 @@ def _operands(d):
                 for item in ([given] if port.is_single else given)
             ])  # fmt: skip
     return operands
+
+
+def _perhaps_uniform(constant, arrays, rng):
+    """Converters have rules for constants that are all 0 or all 1. Only drawn numbers are used."""
+    numbers = [n for n in (0, 0, 1, 1, -1, 2, 0.5) if any((array == n).any() for array in arrays)]
+    return (
+        np.full_like(constant, rng.choice(numbers)) if numbers and rng.random() < 0.4 else constant
+    )
 
 
 def op_case(op, seed, dtype=None, padded=False, allows_empty=True, counted=False):
@@ -141,6 +151,8 @@ def op_case(op, seed, dtype=None, padded=False, allows_empty=True, counted=False
             texts.append(f"{kind.name}{list(first.shape)} fed as {shape}{value}")
         else:
             constant = arrays[hardness]
+            if is_data and (traits.is_elementwise(op) or op in _HAVE_NEUTRAL_OPERANDS):
+                constant = _perhaps_uniform(constant, arrays, random.Random(f"{seed} {slot}"))
             entries.append(lambda _, constant=constant, kind=kind: tf.constant(constant, kind))
             shown = constant.tolist() if constant.size < 17 else f"const{shape}"
             texts.append(f"{kind.name} {shown}")

@@ -11,7 +11,7 @@ from tests.search import trial
 from tests.search.case import as_tensors
 from tests.support import normal
 
-_KINKED_AT_TIES = {"RGBToHSV", "HSVToRGB", "AdjustHue", "AdjustSaturation"}
+_KINKED_AT_TIES = {"RGBToHSV", "HSVToRGB", "AdjustHue", "AdjustSaturation", "SparseToDense"}
 
 
 def compare(case, **pipeline):

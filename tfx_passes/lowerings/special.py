@@ -93,7 +93,8 @@ def lgamma(x: tf.Tensor) -> tf.Tensor:
     stirling = (z - 0.5) * (tf.math.log(z) - 1) - 0.5 + series
     value = stirling - sum(tf.math.log(positive + k) for k in range(_SHIFT))
     reflected = tf.math.log(math.pi / tf.abs(tf.sin(_turn(masked(x < 0, x, 0.5))))) - value
-    return tf.where(tf.abs(x) > x.dtype.max, tf.abs(x), tf.where(x < 0, reflected, value))
+    is_infinite = (x > x.dtype.max) | (x < -(2.0**24))  # So far down, every float is a pole.
+    return tf.where(is_infinite, tf.abs(x) * 1e32, tf.where(x < 0, reflected, value))
 
 
 @lowers("Digamma", applies=_is_single)

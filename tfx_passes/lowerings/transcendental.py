@@ -6,9 +6,11 @@ Each side of a select gets operands on which it is finite, or its gradient would
 import functools
 import math
 
+import numpy as np
 import tensorflow as tf
 
-from tfx_passes.lowerings.table import lowers
+from tfx_passes.ir import Node
+from tfx_passes.lowerings.table import is_real, lowers
 from tfx_passes.lowerings.tensors import magnitude, masked, unless, with_sign_of, zero
 
 SELU_SCALE = 1.0507009873554805
@@ -41,6 +43,19 @@ def softplus(x: tf.Tensor) -> tf.Tensor:
 @lowers("Selu")
 def selu(x: tf.Tensor) -> tf.Tensor:
     return SELU_SCALE * tf.where(x < 0, SELU_ALPHA * (tf.exp(masked(x < 0, x)) - 1), x)
+
+
+def _has_finite_logarithm(node: Node) -> bool:
+    y, low = node.inputs[1].constant(), 0 if node.op == "Xlogy" else -1
+    if y is None or not is_real(node):
+        return False
+    return bool(np.all((low < y.numpy()) & (y.numpy() < np.inf)))
+
+
+@lowers("Xlogy", "Xlog1py", applies=_has_finite_logarithm)
+def times_logarithm(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
+    """Without a select, so that later passes see the constant."""
+    return x * (tf.math.log(y) if op == "Xlogy" else tf.math.log1p(y))
 
 
 @lowers("Xlogy", "Xlog1py", "Xdivy")

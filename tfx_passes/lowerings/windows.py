@@ -24,7 +24,7 @@ def same_padding(dims: list[Size], strides: Numbers, reaches: Numbers) -> list[t
     return [(total // 2, total - total // 2) for total in totals]
 
 
-def _windows(
+def windows_of(
     x: tf.Tensor,
     window: Numbers,
     strides: Numbers,
@@ -62,7 +62,7 @@ def patches(
 ) -> tf.Tensor:
     tiles = ksizes == strides and set(rates or [1]) == {1} and padding == b"VALID"
     if not tiles or len(ksizes) != 4:
-        return tf.concat(_windows(x, ksizes, strides, padding, rates), -1)
+        return tf.concat(windows_of(x, ksizes, strides, padding, rates), -1)
     # A vision transformer's patches need only be rearranged.
     (batch, height, width, depth), (_, tall, wide, _) = sizes(x), ksizes
     rows, columns = height // tall, width // wide
@@ -76,7 +76,7 @@ def patches(
 def max_pool(
     x: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes, explicit_paddings: Numbers = ()
 ) -> tf.Tensor:
-    parts = _windows(x, ksize, strides, padding, None, _lowest(x), explicit_paddings)
+    parts = windows_of(x, ksize, strides, padding, None, _lowest(x), explicit_paddings)
     # Only the kernel that pools the pixels of images starts from the lowest finite number.
     has_floor = len(ksize) == 4 and ksize[-1] == 1
     return functools.reduce(tf.maximum, [*parts, _lowest(x)] if has_floor else parts)
@@ -94,7 +94,7 @@ def max_pool_of_given_size(
 def average_pool(x: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes) -> tf.Tensor:
     ones = tf.ones([1, *sizes(x)[1:-1], 1], x.dtype)
     total, count = (
-        functools.reduce(tf.add, _windows(y, ksize, strides, padding)) for y in (x, ones)
+        functools.reduce(tf.add, windows_of(y, ksize, strides, padding)) for y in (x, ones)
     )
     return total / count
 
@@ -104,8 +104,8 @@ def _maxima(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The first maximum of each window, and where it is in the flattened ``x``."""
     positions = tf.reshape(tf.range(tf.size(x)), sizes(x))
-    values = _windows(x, ksize, strides, padding, outside=_lowest(x))
-    places = _windows(positions, ksize, strides, padding, outside=tf.constant(-1))
+    values = windows_of(x, ksize, strides, padding, outside=_lowest(x))
+    places = windows_of(positions, ksize, strides, padding, outside=tf.constant(-1))
     best, where = values[0], places[0]
     for value, place in zip(values[1:], places[1:], strict=True):
         is_better = (value > best) | (where < 0)
@@ -134,8 +134,8 @@ def dilation(
     x: tf.Tensor, heights: tf.Tensor, strides: Numbers, rates: Numbers, padding: bytes
 ) -> tf.Tensor:
     window = [1, *heights.shape[:2], 1]
-    parts = _windows(x, window, strides, padding, rates)
-    inside = _windows(
+    parts = windows_of(x, window, strides, padding, rates)
+    inside = windows_of(
         tf.ones([1, *sizes(x)[1:3], 1], tf.bool), window, strides, padding, rates, False
     )
     raised = (
@@ -159,7 +159,7 @@ def _places(
     """For each position in the window, where each window has it; -1 in the padding."""
     positions = tf.reshape(tf.range(product(list(shape))), shape)
     return tf.stack(
-        _windows(positions, window, strides, padding, outside=tf.constant(-1), **options)
+        windows_of(positions, window, strides, padding, outside=tf.constant(-1), **options)
     )
 
 
@@ -203,7 +203,7 @@ def filter_grad(
     explicit_paddings: Numbers,
 ) -> tf.Tensor:
     tall, wide, depth, count = known(shape, "filter's shape")
-    parts = _windows(x, [1, tall, wide, 1], strides, padding, dilations, None, explicit_paddings)
+    parts = windows_of(x, [1, tall, wide, 1], strides, padding, dilations, None, explicit_paddings)
     seen = tf.reshape(tf.stack(parts), [tall * wide, -1, depth])
     if op.startswith("Depthwise"):
         return tf.reshape(

@@ -314,7 +314,8 @@ def one_hot(d):
 def densify(d):
     shape = d.sizes(d.rank(1, 5))
     count = 0 if d.is_empty else d.randint(1, min(math.prod(shape), 5))
-    positions = d.rng.choice(math.prod(shape), count, replace=not d.attrs["validate_indices"])
+    may_repeat = d.is_hard and not d.attrs["validate_indices"]
+    positions = d.rng.choice(math.prod(shape), count, replace=may_repeat)
     positions = np.sort(positions) if d.attrs["validate_indices"] else positions
     indices = np.stack(np.unravel_index(positions, shape), -1)
     indices = indices[:, 0] if len(shape) == 1 and d.chance() else indices

@@ -5,13 +5,15 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.backends.legality.shared_faults import numbers_of
+from tfx_passes.backends.legality.shared_faults import is_folded, numbers_of
 from tfx_passes.backends.tflite.faults import FAULTS
-from tfx_passes.ir import Node, Value
-from tfx_passes.ir.kernels import AttrKey
+from tfx_passes.ir import Node, Tensor, Value
+from tfx_passes.ir.kernels import AttrKey, evaluate
 from tfx_passes.lowerings.tensors import (
+    is_float,
     is_integer,
     known,
+    lasting_copy,
     masked,
     rank,
     repeated_along,
@@ -19,9 +21,11 @@ from tfx_passes.lowerings.tensors import (
     sizes,
 )
 from tfx_passes.ops import traits
+from tfx_passes.rewriting.patterns import Op
 
 raw = tf.raw_ops
 _FUSED_ACTIVATIONS = ("Relu", "Relu6", "Maximum", "Minimum", "ClipByValue")
+_DIFFERENCES_OF_EQUALS = (Op("Sub", "x", "x"), Op(traits.ADDS, "x", Op("Neg", "x")))
 _L2_FLOOR = float(np.float32(1e-12))
 
 
@@ -33,17 +37,48 @@ def _feeds(node: Node, ops: tuple[str, ...]) -> bool:
     return any(user.op in ops for user in users)
 
 
+def _only_entry(value: Value, steps: int = 8) -> Tensor | None:
+    """The number that fills ``value``, where the converter can tell."""
+    node = value.source().node
+    if constant := value.constant():
+        entries = constant.numpy().ravel()
+        is_uniform = entries.size and (entries == entries[0]).all()
+        return Tensor.of(entries[0], value.dtype) if is_uniform else None
+    if node.op in traits.FILLED_LIKE:
+        return Tensor.of(int(node.op == "OnesLike"), value.dtype)
+    if steps and (node.op in traits.PICKS_FROM_FIRST or node.op == "Fill"):
+        return _only_entry(node.inputs[node.op == "Fill"], steps - 1)
+    if not (steps and traits.is_elementwise(node.op)):
+        return None
+    operands = []
+    for operand in node.inputs:
+        if (entry := _only_entry(operand, steps - 1)) is None:
+            return None
+        operands.append(entry)
+    return next(iter(evaluate(node, operands) or ()), None)
+
+
 def _multiplies_by_zero(node: Node) -> bool:
-    constants = [numbers_of(value) for value in node.inputs if value.constant()]
-    is_open = len(constants) == 1 and not node.output.shape.is_fully_defined()
-    return is_open and constants[0] is not None and not any(constants[0])
+    if is_folded(node.output) or (is_integer(node) and node.output.shape.is_fully_defined()):
+        return False
+    return any(entry.numpy() == 0 for entry in filter(None, map(_only_entry, node.inputs)))
 
 
 @FAULTS.avoids(
-    "Mul", "makes a product with zero a constant of the wrong shape", _multiplies_by_zero
+    "Mul", "makes a product with zero a constant, without its NaN or its shape", _multiplies_by_zero
 )
 def times_zero(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    return raw.Sub(x=x + y, y=x + y)  # Like the product, it is NaN for inf.
+    return with_a_copy(x + y, x + y, "Sub")  # Like the product, it is NaN for inf.
+
+
+def _subtracts_itself(node: Node) -> bool:
+    is_zero = any(pattern.match(node) for pattern in _DIFFERENCES_OF_EQUALS)
+    return is_zero and is_float(node) and not is_folded(node.output)
+
+
+@FAULTS.avoids("Add AddV2 Sub", "drops x - x from a sum, with its NaN", _subtracts_itself)
+def with_a_copy(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
+    return getattr(raw, op)(x=x, y=lasting_copy(y))
 
 
 def _is_not_in_gelu(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """The values that LiteRT's kernels get wrong, and the ways round them."""
 
+import functools
 import math
 
 import tensorflow as tf
@@ -9,7 +10,9 @@ from tfx_passes.backends.legality import shared_faults as shared
 from tfx_passes.backends.tflite.faults import FAULTS
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
-from tfx_passes.lowerings.tensors import clip, is_float, masked, same_op
+from tfx_passes.lowerings.tensors import clip, has_channels_last, is_float, masked, same_op
+from tfx_passes.lowerings.windows import windows_of
+from tfx_passes.ops.traits import QUANTIZATION_MARKS
 
 
 def _is_left_to_own_kernel(node: Node) -> bool:
@@ -22,6 +25,17 @@ def _is_left_to_own_kernel(node: Node) -> bool:
 FAULTS.add("MaxPool", "makes an infinite result finite", _is_left_to_own_kernel)
 shared.enter_common(FAULTS)
 FAULTS.add("Maximum Minimum", "passes over NaN", shared.may_lose_nan, shared.extreme_by_select)
+
+
+def _may_be_near_the_largest(node: Node) -> bool:
+    return _is_computed_late(node) and range_of(node.inputs[0]).high > 2.0**124
+
+
+@FAULTS.avoids("Sqrt Rsqrt", "is far off for the largest numbers", _may_be_near_the_largest)
+def root_of_a_smaller_number(x: tf.Tensor, op: str) -> tf.Tensor:
+    scale = 1 - 0.75 * tf.cast(x > 2.0**124, x.dtype)
+    root = getattr(tf.raw_ops, op)(x=x * scale * scale)
+    return root / scale if op == "Sqrt" else root * scale
 
 
 def _may_be_zero(node: Node) -> bool:
@@ -49,9 +63,10 @@ def _is_computed_late(node: Node) -> bool:
     return node.output.dtype.is_floating and not shared.is_folded(node.output)
 
 
-@FAULTS.avoids("Exp", "gives 0 for NaN", _is_computed_late)
+@FAULTS.avoids("Exp", "gives 0 for NaN, and overflows early", _is_computed_late)
 def exp_keeping_nan(x: tf.Tensor) -> tf.Tensor:
-    return tf.where(tf.math.is_nan(x), x, tf.exp(x))
+    is_huge = tf.cast(x > 88, x.dtype)
+    return tf.where(tf.math.is_nan(x), x, tf.exp(x - is_huge) * (1 + (math.e - 1) * is_huge))
 
 
 @FAULTS.avoids(
@@ -98,6 +113,29 @@ def _is_square_root(node: Node) -> bool:
 def power_as_root(x: tf.Tensor, exponent: tf.Tensor) -> tf.Tensor:
     root = tf.sqrt(masked(x != -math.inf, x, math.inf))
     return tf.where(exponent > 0, root, abs(1 / masked(exponent < 0, root, 1)))
+
+
+def _has_spare_taps(node: Node) -> bool:
+    """XNNPACK's kernels for single channels have 3, 4, 9 or 25 taps, and weigh spare ones by 0."""
+    images, kernel = node.inputs
+    if not (has_channels_last(node) and kernel.shape.is_fully_defined()):
+        return False
+    height, width, *depths = kernel.shape
+    is_depthwise = depths == [images.shape[-1], 1][:: -1 if node.op == "Conv2D" else 1]
+    is_quantized = QUANTIZATION_MARKS.fullmatch(kernel.source().node.op)
+    is_padded = height * width < 25 and height * width not in (3, 4, 9)
+    return is_depthwise and is_padded and shared.is_folded(kernel) and not is_quantized
+
+
+@FAULTS.avoids(
+    "Conv2D DepthwiseConv2dNative", "spreads a NaN beyond the windows that hold it", _has_spare_taps
+)
+def tap_by_tap(x: tf.Tensor, kernel: tf.Tensor, attrs: AttrKey) -> tf.Tensor:
+    options, (height, width, *_) = dict(attrs), kernel.shape
+    layout = (options[key] for key in ("strides", "padding", "dilations"))
+    taps = windows_of(x, [1, height, width, 1], *layout, explicit=options["explicit_paddings"])
+    weights = tf.reshape(kernel, [height * width, -1])
+    return functools.reduce(tf.add, (tap * weights[number] for number, tap in enumerate(taps)))
 
 
 def _runs_without_xnnpack(node: Node) -> bool:

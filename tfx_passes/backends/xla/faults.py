@@ -1,13 +1,16 @@
 """The cases in which XLA gets an op wrong, and the ways round them."""
 
+import math
+
 import tensorflow as tf
 
 from tfx_passes.backends.legality import shared_faults as shared
 from tfx_passes.backends.legality.faults import Faults
-from tfx_passes.ir import Node
+from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.keyed_draws import is_not_plain_words
-from tfx_passes.lowerings.tensors import clip, is_float, masked, same_op
+from tfx_passes.lowerings.tensors import clip, is_float, masked, same_op, zero
+from tfx_passes.ops.traits import PICKS_FROM_FIRST
 
 FAULTS = Faults()
 shared.enter_common(FAULTS)
@@ -83,7 +86,7 @@ FAULTS.distrusts("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", "padded=fir
 FAULTS.distrusts(
     "AvgPoolGrad CumulativeLogsumexp DiagPart DynamicPartition MatrixDiag MatrixDiagV2 "
     "MatrixDiagPartV2 MatrixDiagPartV3 MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3 "
-    "ReverseSequence Split StridedSliceGrad TensorStridedSliceUpdate",
+    "Qr ReverseSequence Split StridedSliceGrad TensorStridedSliceUpdate",
     "padded=first padded=other",
 )
 FAULTS.distrusts("MaxPool", "padding=EXPLICIT")
@@ -104,6 +107,23 @@ def _with_positive_zeros(x: tf.Tensor) -> tf.Tensor:
 @FAULTS.avoids("TopKV2", "takes -0 for less than 0", is_float)
 def sort_positive_zeros(x: tf.Tensor, k: tf.Tensor, op: str, attrs: AttrKey) -> list[tf.Tensor]:
     return same_op(op, attrs, [_with_positive_zeros(x), k])
+
+
+def _is_mask(value: Value) -> bool:
+    node = value.source().node
+    if node.op == "Cast" and node.inputs[0].dtype.is_bool:
+        return True
+    return (node.op in PICKS_FROM_FIRST or node.op == "Cast") and _is_mask(node.inputs[0])
+
+
+def _multiplies_by_mask(node: Node) -> bool:
+    return is_float(node) and sum(map(_is_mask, node.inputs)) == 1
+
+
+@FAULTS.avoids("Mul", "makes 0 of a NaN that is multiplied by a mask", _multiplies_by_mask)
+def masked_keeping_nan(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    is_lost = (x != x) | (y != y) | (tf.math.is_inf(x + y) & ((x == 0) | (y == 0)))
+    return x * y + masked(~is_lost, zero(x), math.nan)
 
 
 def _is_float32(node: Node) -> bool:
