@@ -253,6 +253,24 @@ FAULTS = {
     ),
     "exp just short of overflow": ("tflite", tf.exp, [f32([88.5, 89])], [math.exp(88.5), inf]),
     "lgamma at a far pole": (BOTH, tf.math.lgamma, [f32([-3e38, 3])], [inf, math.log(2)]),
+    "floor of a quotient of halves": (
+        "tflite xla",
+        lambda x, y: tf.cast(tf.cast(x, tf.float16) // tf.cast(y, tf.float16), tf.float32),
+        [f32([3, 7]), f32([0.3, 2])],
+        [10, 3],
+    ),
+    "relu after a sum with zeros": (
+        "tflite",
+        lambda x: tf.nn.relu((kept := x[x < 5]) + tf.zeros_like(kept)),
+        [f32([-1, 2, 9])],
+        [0, 2],
+    ),
+    "select of halves": (
+        "tflite",
+        lambda x, y: tf.where(x > y, x, y),
+        [np.float16([1, 4]), np.float16([2, 3])],
+        [2, 4],
+    ),
     "roots of the largest numbers": (
         "tflite",
         lambda x: tf.stack([tf.sqrt(x) * 1e-19, tf.math.rsqrt(x) * 1e19]),

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.table import is_real, lowers
-from tfx_passes.lowerings.tensors import along, checked, clip, masked, rank, zero
+from tfx_passes.lowerings.tensors import along, checked, clip, masked, rank, unless, zero
 
 raw = tf.raw_ops
 
@@ -113,7 +113,8 @@ def l2_loss(x: tf.Tensor) -> tf.Tensor:
 
 @lowers("EuclideanNorm", applies=lambda node: node.output.dtype.is_floating)
 def euclidean_norm(x: tf.Tensor, axes: tf.Tensor, keep_dims: bool) -> tf.Tensor:
-    return tf.sqrt(tf.reduce_sum(x * x, axes, keep_dims))
+    total = tf.reduce_sum(x * x, axes, keep_dims)
+    return unless(total == 0, tf.sqrt(unless(total == 0, total, 1)))  # Its slope at 0 is 0.
 
 
 def _may_not_broadcast(node: Node) -> bool:

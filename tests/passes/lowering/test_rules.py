@@ -179,3 +179,12 @@ def test_each_pixel_of_a_much_smaller_image_averages_its_whole_area(align_corner
 )
 def test_determinants(op, fn):
     testing.assert_fires(f"lower-ops{{ops={op}}}", fn, (normal(2, 3, 3),), atol=1e-5)
+
+
+def test_the_norm_of_zeros_has_the_slope_zero():
+    fn = tfx_passes.rewrite(tf.math.reduce_euclidean_norm, "lower-ops{ops=EuclideanNorm}")
+    x = tf.Variable([[0.0, 0.0], [3.0, 4.0]])
+    with tf.GradientTape() as tape:
+        norms = fn(x, 1)
+    np.testing.assert_allclose(norms, [0, 5])
+    np.testing.assert_allclose(tape.gradient(norms, x), [[0, 0], [0.6, 0.8]])

@@ -130,6 +130,8 @@ def division(d):
     x, y = (d.values(shape, -9, 9) for shape in d.broadcasting(2))
     if d.T.is_integer:  # The processor traps on these.
         x, y = np.where(x == d.T.min, 1, x), np.where(y == 0, 3, y)
+    elif d.op == "FloorDiv" and d.T.is_floating:  # TensorFlow may flush such a quotient to 0.
+        x = np.where(x == 1e-30, 1e-7, x)
     return [x, y]
 
 

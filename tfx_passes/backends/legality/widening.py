@@ -41,9 +41,11 @@ _INDEX_TYPES = (tf.int32, tf.int64)
 def can_widen(node: Node, dtype: tf.DType) -> bool:
     key = type_attr(node)
     is_draw = "Random" in node.op or "Truncated" in node.op
+    # The quotient is first rounded to its own type, which may make it whole.
+    rounds_twice = node.op in ("FloorDiv", "TruncateDiv") and dtype.is_floating
     return (
         key is not None
-        and not is_draw
+        and not (is_draw or rounds_twice)
         and node.op not in _WIDTH_MATTERS
         and _allows(node, key, dtype)
     )

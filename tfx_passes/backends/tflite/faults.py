@@ -106,6 +106,7 @@ FAULTS.distrusts(
 )
 FAULTS.distrusts("Sum Mean Max Min MatMul Pow L2Loss", "T=float16")
 FAULTS.distrusts("FloorDiv TruncateDiv", "T=float32")
+FAULTS.distrusts("SelectV2", "T=float16")
 FAULTS.distrusts("Pow", "T=int32")
 FAULTS.distrusts("LeakyRelu", "T=float16 T=float64")
 FAULTS.add(

@@ -71,6 +71,13 @@ def times_zero(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return with_a_copy(x + y, x + y, "Sub")  # Like the product, it is NaN for inf.
 
 
+FAULTS.add(
+    "ZerosLike",
+    "drops a relu after a sum with zeros of unknown size",
+    lambda node: node.output.dtype.is_numeric and not node.output.shape.is_fully_defined(),
+)
+
+
 def _subtracts_itself(node: Node) -> bool:
     is_zero = any(pattern.match(node) for pattern in _DIFFERENCES_OF_EQUALS)
     return is_zero and is_float(node) and not is_folded(node.output)
