@@ -271,6 +271,27 @@ FAULTS = {
         [np.float16([1, 4]), np.float16([2, 3])],
         [2, 4],
     ),
+    "broadcast to six axes": (
+        "tflite",
+        lambda x: tf.reshape(tf.broadcast_to(x, [2] * 6), [-1]),
+        [f32([[1, 2]])],
+        [1, 2] * 32,
+    ),
+    "NaN in one channel of a depthwise gradient": (
+        "xla",
+        lambda dy: tf.nn.depthwise_conv2d_backprop_input(
+            [1, 1, 2, 2], np.ones([1, 2, 2, 1]), dy, [1] * 4, "VALID"
+        ),
+        [np.array([[[[nan, 3.0]]]])],
+        [[[[nan, 3], [nan, 3]]]],
+    ),
+    "integer blocks into space": (
+        "onnx",
+        lambda x: tf.batch_to_space(x, [2, 2], [[0, 0], [0, 0]]),
+        [i32([1, 2, 3, 4]).reshape(4, 1, 1)],
+        [[[1, 2], [3, 4]]],
+    ),
+    "integer power by a fed exponent": (BOTH, tf.pow, [i64([3, 2]), i64([30, 0])], [3**30, 1]),
     "roots of the largest numbers": (
         "tflite",
         lambda x: tf.stack([tf.sqrt(x) * 1e-19, tf.math.rsqrt(x) * 1e19]),

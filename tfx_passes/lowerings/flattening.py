@@ -108,7 +108,17 @@ def _tile(x: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     return x
 
 
+def _broadcast(x: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
+    wanted = tf.unstack(tf.cast(shape, tf.int32))
+    dims = [1] * (len(wanted) - rank(x)) + sizes(x)
+    x = tf.reshape(x, dims)
+    for axis, (size, own) in enumerate(zip(wanted, dims, strict=True)):
+        x = _taken(x, axis, tf.minimum(tf.range(size), own - 1))
+    return x
+
+
 _RULES: dict[str, Rule] = {
+    "BroadcastTo": _broadcast,
     "LogSoftmax": _on_rows,
     "Softmax": _on_rows,
     "Slice": _slice,

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.flattening import by_rows
 from tfx_passes.lowerings.table import lowers
-from tfx_passes.lowerings.tensors import clip, count_below, is_integer, zero
+from tfx_passes.lowerings.tensors import broadcast, clip, count_below, is_integer, zero
 
 raw = tf.raw_ops
 _FEW = 8
@@ -114,12 +114,22 @@ def bits(x: tf.Tensor, type: tf.DType) -> tf.Tensor:
 @lowers("Pow", applies=is_integer)
 def power(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """By repeated squaring, which wraps around as the kernel does."""
-    result, known_exponent = tf.ones([], x.dtype), tf.get_static_value(y)
-    most = x.dtype.max if known_exponent is None else known_exponent.max(initial=1)
-    for _ in range(max(int(most).bit_length(), 1)):
+
+    def step(result: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, ...]:
         half = y // 2
-        result, x, y = result * (1 + (y - 2 * half) * (x - 1)), x * x, half
-    return result
+        return result * (1 + (y - 2 * half) * (x - 1)), x * x, half
+
+    exponents = tf.get_static_value(y)
+    if exponents is not None:
+        state = tf.ones([], x.dtype), x, y
+        for _ in range(int(exponents.max(initial=1)).bit_length()):
+            state = step(*state)
+        return state[0]
+    x, y = broadcast(x, y)
+    start = [tf.reshape(each, [-1]) for each in (tf.ones_like(x), x, y)]
+    bits = x.dtype.max.bit_length()
+    result = tf.while_loop(lambda *_: True, step, tuple(start), maximum_iterations=bits)[0]
+    return tf.reshape(result, tf.shape(x))
 
 
 @lowers("Sum", "Prod", applies=is_integer)

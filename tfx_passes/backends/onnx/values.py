@@ -64,7 +64,7 @@ FAULTS.add("Sum Mean", "adds integers as floats", _may_sum_large_integers)
 FAULTS.add("Prod", "multiplies integers as floats", is_integer)
 FAULTS.distrusts("MaxPool Pow Pad MirrorPad", "T=uint32 T=uint64")
 FAULTS.distrusts("MaxPool Pow SegmentProd", "T=int32 T=int64")
-FAULTS.distrusts("SpaceToBatchND", "T=int64")
+FAULTS.distrusts("BatchToSpaceND SpaceToBatchND", "T=int8 T=int16 T=int32 T=int64 T=uint64")
 
 
 def _may_sort_large_integers(node: Node) -> bool:

@@ -107,6 +107,8 @@ FAULTS.distrusts(
 FAULTS.distrusts("Sum Mean Max Min MatMul Pow L2Loss", "T=float16")
 FAULTS.distrusts("FloorDiv TruncateDiv", "T=float32")
 FAULTS.distrusts("SelectV2", "T=float16")
+# Between two reshapes, the converter never ends.
+FAULTS.distrusts("BroadcastTo", "rank=6 rank=7 rank=8")
 FAULTS.distrusts("Pow", "T=int32")
 FAULTS.distrusts("LeakyRelu", "T=float16 T=float64")
 FAULTS.add(

@@ -18,7 +18,6 @@ _RANDOM = frozenset({"Multinomial", "RandomStandardNormal", "RandomUniform"})
 _FUSED = frozenset({"Erfc"})  # Its fault leaves it only in a GELU.
 _TAKES_COMPLEX = ("RFFT", "RFFT2D", "Real", "Imag", "ComplexAbs", "Reshape", "Squeeze", "Shape")
 _TAKES_MANY_AXES = (
-    "BroadcastTo",
     "Cos",
     "ExpandDims",
     "GatherV2",

@@ -73,6 +73,10 @@ FAULTS.add(
 FAULTS.distrusts("Dequantize", "mode=MIN_FIRST mode=SCALED narrow_range=true")
 FAULTS.distrusts("StridedSlice StridedSliceGrad TensorStridedSliceUpdate", "Index=int16")
 FAULTS.distrusts("MaxPoolGrad MaxPoolGradV2", "T=int32 T=int64 T=uint32 T=uint64")
+# It spreads a NaN to other channels.
+FAULTS.distrusts(
+    "DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput", "T=float64"
+)
 FAULTS.distrusts("TopKV2", "index_type=int16")
 FAULTS.distrusts("Unique UniqueV2", "T=bfloat16 T=float16 T=float32 T=float64")
 FAULTS.distrusts("Range", "Tidx=bfloat16 Tidx=float16 Tidx=float32 Tidx=float64")
