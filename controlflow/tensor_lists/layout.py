@@ -13,7 +13,7 @@ from tfx_passes.rewriting.context import Needs
 # NaN of inf; its slice update takes few dtypes, has no gradient, and rejects an empty buffer
 # even where it does not run.
 Writer = Literal["scatter", "update_slice", "gather"]
-_UPDATE_SLICE_DTYPES = (tf.float32, tf.int32, tf.int64, tf.bool)
+UPDATE_SLICE_DTYPES = (tf.float32, tf.int32, tf.int64, tf.bool)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Consumer:
     def writer(self, dtype: tf.DType, may_be_empty: bool = False) -> Writer:
         if self.scatters_well:
             return "scatter"
-        can_update = dtype in _UPDATE_SLICE_DTYPES and not may_be_empty and not self.differentiable
+        can_update = dtype in UPDATE_SLICE_DTYPES and not may_be_empty and not self.differentiable
         return "update_slice" if can_update else "gather"
 
 

@@ -7,6 +7,8 @@ import pytest
 import tensorflow as tf
 
 import tfx_passes
+from controlflow.tensor_lists.layout import UPDATE_SLICE_DTYPES
+from controlflow.tensor_lists.xla_ops import update_slice
 from tests.search import trial
 from tests.search.case import FEEDS, Case
 from tests.support import normal
@@ -638,3 +640,24 @@ def test_a_lowered_op_has_the_slope_of_the_original(function, slopes):
         tape.watch(x)
         y = tfx_passes.rewrite(function, target="tflite")(x)
     np.testing.assert_allclose(tape.gradient(y, x), slopes, 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", UPDATE_SLICE_DTYPES, ids=repr)
+def test_tflite_writes_a_row_with_its_own_op(dtype):
+    """Lowered, the write would take three passes over the whole buffer."""
+    entries = {"f": [nan, inf, -inf, 1.5], "i": [2**30 + 1, -7, 0, 3], "b": [1, 0, 0, 1]}
+    pool = np.array(entries[np.dtype(dtype.as_numpy_dtype).kind], dtype.as_numpy_dtype)
+    cases = []
+    for rank, index in zip(range(1, 7), [0, 2, -1, 9, 1, 2], strict=True):
+        rows, row = (
+            np.resize(pool, [3] + [2] * (rank - 1)),
+            np.resize(pool[::-1], [1] + [2] * (rank - 1)),
+        )
+        start = i32([index] + [0] * (rank - 1))
+        cases.append(case_of(f"rank {rank}", update_slice, [rows, row, start]))
+
+    def keeps_the_op(module):
+        # At rank 4, `case_of` leaves the number of rows unknown.
+        assert [node.op for node in module.graph.nodes].count("XlaDynamicUpdateSlice") == 5
+
+    assert trial.try_together(BACKENDS["tflite"], cases, watch=keeps_the_op) == [trial.OK] * 6

@@ -4,6 +4,7 @@ import math
 
 import tensorflow as tf
 
+from controlflow.tensor_lists.layout import UPDATE_SLICE_DTYPES
 from tfx_passes.backends.legality import shared_faults as shared
 from tfx_passes.backends.legality.faults import Faults
 from tfx_passes.backends.legality.shared_faults import numbers_of
@@ -53,6 +54,15 @@ def _has_unusual_blocks(node: Node) -> bool:
 
 def _overwrites_by_arithmetic(node: Node) -> bool:
     return is_float(node) or shared.may_repeat_indices(node)
+
+
+def _is_unlike_a_list_write(node: Node) -> bool:
+    rows, row, start = node.inputs
+    is_one_row = row.shape.rank and row.shape[0] == 1 and 0 not in row.shape.as_list()
+    return not (is_one_row and rows.dtype in UPDATE_SLICE_DTYPES and start.dtype is tf.int32)
+
+
+FAULTS.add("XlaDynamicUpdateSlice", "was shown right only for one row", _is_unlike_a_list_write)
 
 
 def _has_open_channels(node: Node) -> bool:

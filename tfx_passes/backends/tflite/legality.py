@@ -15,7 +15,8 @@ from tfx_passes.ir import Node
 from tfx_passes.lowerings.table import is_real
 
 _RANDOM = frozenset({"Multinomial", "RandomStandardNormal", "RandomUniform"})
-_FUSED = frozenset({"Erfc"})  # Its fault leaves it only in a GELU.
+# Their faults leave the first only in a GELU, and the second only as lists use it.
+_RESTRICTED = frozenset({"Erfc", "XlaDynamicUpdateSlice"})
 _TAKES_COMPLEX = ("RFFT", "RFFT2D", "Real", "Imag", "ComplexAbs", "Reshape", "Squeeze", "Shape")
 _TAKES_MANY_AXES = (
     "Cos",
@@ -55,5 +56,11 @@ def _rejects(node: Node) -> str | None:
 
 
 LEGALITY = Legality(
-    "TFLite", read_table(measured.TABLE), FAULTS, _RANDOM | _FUSED, _rejects, _NEWER, (tf.bfloat16,)
+    "TFLite",
+    read_table(measured.TABLE),
+    FAULTS,
+    _RANDOM | _RESTRICTED,
+    _rejects,
+    _NEWER,
+    (tf.bfloat16,),
 )
