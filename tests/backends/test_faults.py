@@ -294,6 +294,12 @@ FAULTS = {
         [[[1, 2], [3, 4]]],
     ),
     "integer power by a fed exponent": (BOTH, tf.pow, [i64([3, 2]), i64([30, 0])], [3**30, 1]),
+    "cross-entropy of one constant class": (
+        "tflite",
+        lambda x: raw.SoftmaxCrossEntropyWithLogits(features=[[0.5]], labels=x[x < 5][:, None])[0],
+        [f32([1, 9])],
+        [0],
+    ),
     "roots of the largest numbers": (
         "tflite",
         lambda x: tf.stack([tf.sqrt(x) * 1e-19, tf.math.rsqrt(x) * 1e19]),

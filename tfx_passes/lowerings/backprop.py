@@ -104,7 +104,7 @@ def bias_add_grad(dy: tf.Tensor, data_format: bytes) -> tf.Tensor:
 
 @lowers("DynamicStitch", "ParallelDynamicStitch")
 def dynamic_stitch(*operands: tf.Tensor) -> tf.Tensor:
-    """The gradient of a reduction builds shapes with this; tf2onnx takes only simple cases."""
+    """The gradient of a reduction builds shapes with this."""
     indices, data = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     row = tf.shape(data[0])[tf.rank(indices[0]) :]
     targets = tf.concat([tf.reshape(part, [-1]) for part in indices], 0)

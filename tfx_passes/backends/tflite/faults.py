@@ -125,7 +125,7 @@ FAULTS.add(
     "AddN BiasAddV1 CheckNumerics DivNoNan DynamicStitch EnsureShape Expm1 InvertPermutation IsInf "
     "Lgamma Log1p MulNoNan ParallelDynamicStitch QuantizeAndDequantizeV2 QuantizeAndDequantizeV4 "
     "Roll RsqrtGrad Selu SeluGrad ShapeN Softplus SparseSoftmaxCrossEntropyWithLogits SqrtGrad "
-    "SigmoidGrad TanhGrad ToBool Xdivy Xlog1py Xlogy",
+    "SigmoidGrad SoftmaxCrossEntropyWithLogits TanhGrad ToBool Xdivy Xlog1py Xlogy",
     "writes this in other ops, which fail on some shapes or values",
 )
 FAULTS.add(
