@@ -132,8 +132,9 @@ def _has_spare_taps(node: Node) -> bool:
 )
 def tap_by_tap(x: tf.Tensor, kernel: tf.Tensor, attrs: AttrKey) -> tf.Tensor:
     options, (height, width, *_) = dict(attrs), kernel.shape
-    layout = (options[key] for key in ("strides", "padding", "dilations"))
-    taps = windows_of(x, [1, height, width, 1], *layout, explicit=options["explicit_paddings"])
+    strides, padding, rates = (options[key] for key in ("strides", "padding", "dilations"))
+    window, explicit = [1, height, width, 1], options["explicit_paddings"]
+    taps = windows_of(x, window, strides, padding, rates, explicit=explicit)
     weights = tf.reshape(kernel, [height * width, -1])
     return functools.reduce(tf.add, (tap * weights[number] for number, tap in enumerate(taps)))
 
