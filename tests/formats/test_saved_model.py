@@ -30,7 +30,7 @@ PIPELINES = {
 WITH_OBJECTS = ["none", "tf", "inlined"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # A test process may come back to this file.
 def transformed(saved):
     @functools.cache
     def folder(name, pipeline):
