@@ -28,7 +28,7 @@ LAYERS = [
     "tfx_passes.catalog",
     "tfx_passes.manager",
     "tfx_passes.checking tfx_passes.pages",
-    "tfx_passes.api tfx_passes.hooks tfx_passes.testing",
+    "tfx_passes.api tfx_passes.converting tfx_passes.hooks tfx_passes.testing",
     "tfx_passes",
 ]
 LEVELS = {name: level for level, line in enumerate(LAYERS) for name in line.split()}

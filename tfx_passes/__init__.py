@@ -17,6 +17,7 @@ from tfx_passes.rewriting.report import Report
 
 if TYPE_CHECKING:
     from tfx_passes.api import rewrite, transform_graph_def, transform_saved_model
+    from tfx_passes.converting import convert
     from tfx_passes.rewriting.context import Context
     from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass
     from tfx_passes.rewriting.passes import FunctionPass, Pass
@@ -38,6 +39,7 @@ __all__ = [
     "Rule",
     "RulePass",
     "UsageError",
+    "convert",
     "rewrite",
     "transform_graph_def",
     "transform_saved_model",
@@ -48,6 +50,7 @@ _LAZY = {
     **dict.fromkeys(("rewrite", "transform_graph_def", "transform_saved_model"), "api"),
     **dict.fromkeys(("FunctionPass", "Pass"), "rewriting.passes"),
     **dict.fromkeys(("DeclineError", "Rule", "RulePass"), "rewriting.driver"),
+    "convert": "converting",
     "Context": "rewriting.context",
     "Op": "rewriting.patterns",
 }

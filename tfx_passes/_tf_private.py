@@ -10,6 +10,9 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import execute as eager_execute
 from tensorflow.python.eager.core import _FallbackException as FallbackException
 
+# A call that never ends can be stopped.
+from tensorflow.python.eager.cancellation import CancellationManagerContext, CancellationManager
+
 # Forward mode caches a trace of each op's gradient.
 from tensorflow.python.eager.forwardprop import _jvp_function_cache
 
@@ -47,6 +50,8 @@ from tensorflow.python.saved_model.pywrap_saved_model.fingerprinting import (
 )
 
 __all__ = [
+    "CancellationManager",
+    "CancellationManagerContext",
     "FallbackException",
     "copy_handle_data",
     "eager_context",

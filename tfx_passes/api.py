@@ -10,15 +10,16 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfx_passes._tf_private import tracing_options
-from tfx_passes.checking.check import check_output
+from tfx_passes.checking.check import check_output, failure_message
 from tfx_passes.checking.comparison import check_tolerance
+from tfx_passes.checking.cuts import find_cut
 from tfx_passes.checking.edits import Edits
 from tfx_passes.checking.given import Inputs, read_inputs
 from tfx_passes.checking.tuning import fastest
 from tfx_passes.errors import CheckError, UsageError
 from tfx_passes.formats.attached_gradients import describe_to_objects
 from tfx_passes.formats.disk.locating import locate
-from tfx_passes.formats.disk.outputs import PathLike, Staged, staged_outputs
+from tfx_passes.formats.disk.outputs import PathLike, Staged, bytes_in, staged_outputs
 from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.formats.graph_def.frozen import write_frozen_graph
 from tfx_passes.formats.graph_def.model import GraphDefModel
@@ -49,11 +50,13 @@ def transform_saved_model(
     verify: bool = False,
     dump_dir: PathLike | None = None,
     dump_passes: Iterable[str] = (),
+    trust: bool = False,
 ) -> Report:
     """Write a transformed copy of the SavedModel ``src`` to the new folder ``dst``.
 
     ``src`` may also be a folder of numbered versions, a Keras file, or a frozen GraphDef file,
-    whose ``outputs`` are by default the nodes that nothing reads.
+    whose ``outputs`` are by default the nodes that nothing reads. Python code in a Keras file
+    is run only with ``trust``.
 
     ``passes`` run first, then the pipeline of ``target``; with neither, the target is ``tf``.
     ``capacity`` bounds what grows without a derivable bound, where the target needs one. ``skip``
@@ -72,7 +75,7 @@ def transform_saved_model(
     """
     options = Options(
         passes, target, capacity, skip, allow_ops, verify, dump_dir, dump_passes,
-        list(outputs), check, tune, inputs, tolerance,
+        list(outputs), check, tune, inputs, tolerance, trust,
     )  # fmt: skip
     with staged_outputs(locate(src), dst, graph_def=graph_def, dump_dir=dump_dir) as staged:
         return transform_into(Path(src), staged, options)
@@ -85,7 +88,7 @@ def transform_into(path: Path, staged: Staged, options: Options) -> Report:
         raise UsageError("only target tf can be tuned; add --target=tf, or leave --tune out")
     check_tolerance(options.tolerance)
     given = read_inputs(options.inputs)
-    with as_saved_model(path, options.outputs) as (source, notes):
+    with as_saved_model(path, options.outputs, options.trust) as (source, notes):
         preamble = [PassReport("read", notes=notes)] if notes else []
         if options.tune:
             manager, trial = fastest(
@@ -94,23 +97,15 @@ def transform_into(path: Path, staged: Staged, options: Options) -> Report:
             preamble.append(trial)
         report, edits = _write_transformed(source, staged, manager)
         report.passes[:0] = preamble
+        report.bytes_before, report.bytes_after = bytes_in(locate(path)), bytes_in(staged.model)
         try:
             if options.check:
                 report.checks = check_output(
                     source, staged.model, report.target, given, options.tolerance, edits
                 )
         except CheckError as error:
-            raise CheckError(_failure(error, options, edits)) from error
+            raise CheckError(failure_message(error, options, edits)) from error
     return report
-
-
-def _failure(error: CheckError, options: Options, edits: Edits) -> str:
-    message = f"the check failed, so nothing was written: {error}"
-    if options.capacity:
-        message += f"; if the calls exceed capacity {options.capacity}, give other --inputs"
-    if edits.departures:
-        message += f"; a pass changes results on purpose, so set --tolerance: {edits.departures[0]}"
-    return message
 
 
 def _write_transformed(source: Path, staged: Staged, manager: PassManager) -> tuple[Report, Edits]:
@@ -119,7 +114,7 @@ def _write_transformed(source: Path, staged: Staged, manager: PassManager) -> tu
     names = list(model.module.signatures)
     targets = [manager.target] if manager.target else []
     before = outline_of(model.module, targets)
-    report = manager.run(model.module)
+    report = manager.run(model.module, functools.partial(find_cut, source, manager))
     report.before, report.after = before, outline_of(model.module, targets)
     edits = Edits.of(model.module, names)
     progress.info("writing the model")

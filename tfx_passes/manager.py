@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,15 +29,16 @@ progress = logging.getLogger("tfx_passes")
 class PassManager:
     """A pipeline: the given passes, then the target's. All names are checked up front."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, target: Backend | None = None) -> None:
+        """``target`` stands in for the one that ``options`` name."""
         self.options = options
         is_default = options.passes is None and options.target is None
         name = DEFAULT_BACKEND if is_default else options.target
-        self._target_name = name
-        self.target = None
-        if name is not None:
-            allowed = frozenset(options.allow_ops)
-            self.target = dataclasses.replace(find_backend(name), allowed_ops=allowed)
+        if target is None and name is not None:
+            target = find_backend(name)
+        self._target_name = target and target.name
+        allowed = frozenset(options.allow_ops)
+        self.target = target and dataclasses.replace(target, allowed_ops=allowed)
         self.passes = catalog.resolve([] if options.passes is None else options.passes)
 
         targets = (self.target, *self.target.alternatives) if self.target else ()
@@ -45,33 +47,43 @@ class PassManager:
             raise UsageError(
                 f"cannot skip {unknown!r}: it is no pass of the target. {suggestion(unknown, own)}"
             )
-        names = {step.name for step in self._pipeline(is_live=False)}
+        names = {step.name for step in self.pipeline(is_live=False)}
         for unknown in sorted(set(options.dump_passes) - names):
             raise UsageError(
                 f"cannot dump {unknown!r}: it does not run. {suggestion(unknown, names)}"
             )
 
-    def aimed_at(self, target: Backend) -> PassManager:
+    def aimed_at(self, target: Backend | None) -> PassManager:
         """The same passes and settings, with another target."""
         other = copy.copy(self)
         other.target = target
         return other
 
-    def _pipeline(self, is_live: bool) -> list[Pass]:
+    def only_first(self, count: int) -> PassManager:
+        """The start of the pipeline for a stored model. The passes still see the target."""
+        other = self.aimed_at(self.target and dataclasses.replace(self.target, passes=()))
+        other.passes = self.pipeline(is_live=False)[:count]
+        return other
+
+    def pipeline(self, is_live: bool) -> list[Pass]:
         own = catalog.resolve(self.target.pipeline(is_live) if self.target else [])
         return self.passes + [step for step in own if step.name not in self.options.skip]
 
-    def run(self, module: Module) -> Report:
-        """Transform ``module`` in place; raise ``RefusedError`` if the target is not reached."""
+    def run(self, module: Module, find_cut: Callable[[Module], str | None] | None = None) -> Report:
+        """Transform ``module`` in place; raise ``RefusedError`` if the target is not reached.
+
+        ``find_cut`` may then give the pass that cuts off what is in the way.
+        """
         report = self.attempt(module)
-        if self.target and (problems := self.target.explain(module, report)):
+        if self.target and self.target.explain(module, report):
+            problems = self.target.explain(module, report, find_cut and find_cut(module))
             more = f" ({len(problems) - 1} more: see 'tfx-passes inspect')" if problems[1:] else ""
             raise RefusedError(f"cannot reach target {self.target.name!r}: {problems[0]}{more}")
         return report
 
     def attempt(self, module: Module) -> Report:
         """Like ``run``, but whatever still blocks the target is left for the caller to find."""
-        pipeline = self._pipeline(module.is_live)
+        pipeline = self.pipeline(module.is_live)
         report = Report(self._target_name, nodes_before=_count_nodes(module))
         if pipeline and module.is_live:  # Stored models are validated as they are read.
             validate(module)

@@ -13,7 +13,6 @@ from collections import Counter
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 from tests.search import hunt, measure, page, trial
-from tests.search.ops import all_recipes
 from tests.search.workers import run_jobs
 
 
@@ -46,7 +45,7 @@ def _hunt(options):
 
 def _measure(options):
     for target in options.targets:
-        ops, rows = options.ops or list(all_recipes()), {}
+        ops, rows = options.ops or measure.ops_to_measure(target), {}
         jobs = [(target, op) for op in ops]
         for op, (facts, doubts) in zip(
             ops, run_jobs(measure.measure, jobs, options.processes), strict=True

@@ -6,10 +6,11 @@ import random
 from tests.search import functions, regions, slopes, trial
 from tests.search.chains import draw_chain
 from tests.search.ops import all_recipes, op_case
+from tests.search.trial import ROUTES
 from tfx_passes.backends import BACKENDS
 from tfx_passes.lowerings.table import all_lowerings
 
-TARGETS = [name for name, backend in BACKENDS.items() if backend.legality]
+TARGETS = [name for name, backend in ROUTES.items() if backend.legality]
 SEEDS_A_JOB = 24
 _GROUP = 8  # Cases in one model.
 # How many of every 24 seeds go to each kind of case.
@@ -20,7 +21,7 @@ INVALID = "invalid"  # TensorFlow itself rejects the case.
 @functools.cache
 def ops_of(target, kind):
     """The ops that the target may take, or that it may lower."""
-    legality = BACKENDS[target].legality
+    legality = ROUTES[target].legality
     known = {*all_lowerings(), *legality.faults.by_op}
     if kind == "op":
         known |= legality.shown.keys()
@@ -33,7 +34,7 @@ def kind_of(seed):
 
 def case_of(target, seed, op=None):
     kind, rng = "op" if op else kind_of(seed), random.Random(f"{target} {seed}")
-    is_padded = BACKENDS[target].needs.fixed_shapes and rng.random() < 0.25
+    is_padded = ROUTES[target].needs.fixed_shapes and rng.random() < 0.25
     if kind == "chain":
         return draw_chain(seed).case()
     if kind == "region":
@@ -43,10 +44,10 @@ def case_of(target, seed, op=None):
             regions.growing_prefix,
             regions.by_counter,
         ]
-        weights = [1, 1, 6, 2] if BACKENDS[target].needs.fixed_shapes else [3, 2, 2, 1]
+        weights = [1, 1, 6, 2] if ROUTES[target].needs.fixed_shapes else [3, 2, 2, 1]
         return rng.choices(draws, weights)[0](seed)
     op = op or rng.choice(ops_of(target, kind))
-    is_counted = BACKENDS[target].needs.fixed_shapes and kind == "op" and rng.random() < 0.15
+    is_counted = ROUTES[target].needs.fixed_shapes and kind == "op" and rng.random() < 0.15
     return op_case(op, seed, padded=is_padded and kind == "op", counted=is_counted)
 
 
@@ -79,7 +80,7 @@ def hunt(journal, target, seeds, op=None, only_lowering=False):
 
 def try_lowering(target, case):
     """As the target lowers it, or else by the op's general rule."""
-    verdict = slopes.compare(case, target=target)
+    verdict = slopes.compare(case, target=target) if target in BACKENDS else None
     if verdict is None and case.op in all_lowerings():
         verdict = slopes.compare(case, passes=f"lower-ops{{ops={case.op}}}")
     return verdict or INVALID
@@ -97,6 +98,6 @@ def try_functions(journal, target, numbers, transforms):
 
 
 def _attempt(journal, target, cases, transforms=True):
-    together = functools.partial(trial.try_together, BACKENDS[target], cases, transforms)
+    together = functools.partial(trial.try_together, ROUTES[target], cases, transforms)
     key = ",".join(case.key for case in cases)
-    return journal.step(key, together, trial.crashed(BACKENDS[target], cases))
+    return journal.step(key, together, trial.crashed(ROUTES[target], cases))

@@ -12,9 +12,9 @@ from pathlib import Path
 import tensorflow as tf
 
 from tests.search import trial
-from tests.search.ops import dtypes_of, op_case
+from tests.search.ops import all_recipes, dtypes_of, op_case
+from tests.search.trial import ROUTES
 from tfx_passes.analysis.shapes import Shapes
-from tfx_passes.backends import BACKENDS
 from tfx_passes.backends.legality.forms import TYPE_ATTRS, form_of, read_table
 from tfx_passes.backends.xla.padding import padded_form
 
@@ -41,7 +41,7 @@ def padded_forms(module):
 
 class _Evidence:
     def __init__(self, journal, target, op):
-        backend = BACKENDS[target]
+        backend = ROUTES[target]
         trusting = dataclasses.replace(
             backend.legality, tested_apart=backend.legality.tested_apart | {op}
         )
@@ -170,7 +170,7 @@ def _case(op, seed, dtype, padded=False):
 def measure(journal, target, op):
     """The facts that were shown, and the doubts."""
     evidence, dtypes = _Evidence(journal, target, op), dtypes_of(op)
-    if evidence.backend.folds:  # The converters' backends reject these in any op.
+    if not evidence.backend.needs.fixed_shapes:  # All but XLA reject these in any op.
         dtypes = [d for d in dtypes if d not in (tf.bfloat16, tf.complex128)]
     for seed in range(_SEEDS):
         if seed in (_SEEDS // 4, _SEEDS // 2):
@@ -193,9 +193,22 @@ def measure(journal, target, op):
     return evidence.shown()
 
 
+def _package(target):
+    route = ROUTES[target]
+    return f"tfx_passes.backends.{route.name}{'.file' if route.write else ''}"
+
+
+def ops_to_measure(target):
+    """A writer has only the ops that it has emitters for."""
+    if not ROUTES[target].write:
+        return list(all_recipes())
+    emitters = importlib.import_module(f"{_package(target)}.emitters").EMITTERS
+    return [op for op in all_recipes() if op in emitters.by_op or op == "StopGradient"]
+
+
 def update_table(target, rows):
     """Put ``rows``, the facts of some ops, in the backend's table."""
-    file = Path(importlib.import_module(f"tfx_passes.backends.{target}.measured").__file__)
+    file = Path(importlib.import_module(f"{_package(target)}.measured").__file__)
     table = read_table(file.read_text().split('"""')[-2]) | rows
     lines, alike = [], defaultdict(list)
     for op, facts in sorted(table.items()):

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 
 from tests.search import functions, hunt, trial
 from tests.search.ops import all_recipes
+from tests.search.trial import ROUTES
 from tests.search.workers import run_jobs
 from tests.sources import ROOT
-from tfx_passes.backends import BACKENDS
 
 _PAGE = ROOT / "docs/op-support.md"
 _CALLS_A_JOB = 8
@@ -54,7 +54,7 @@ def write_hunt(counts, seeds):
 
 
 def _op_word(target, op, is_right):
-    legality = BACKENDS[target].legality
+    legality = ROUTES[target].legality
     if legality.has(op):
         return "guarded" if op in legality.faults.by_op else "kept"
     return "lowered" if is_right else "refused"

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tests.search import hunt, measure, trial
 from tests.search.ops import all_recipes, dtypes_of, op_case
+from tests.search.trial import ROUTES
 from tests.search.workers import Journal, run_jobs
 from tests.support import needs_newest, slow
-from tfx_passes.backends import BACKENDS
 from tfx_passes.lowerings.table import all_lowerings
 
 pytestmark = needs_newest("have other faults, and crash on some of the hard inputs")
@@ -26,7 +26,7 @@ def faults_in(results):
 
 
 def test_every_legal_op_and_every_lowering_has_a_recipe():
-    shown = {op for target in hunt.TARGETS for op in BACKENDS[target].legality.shown}
+    shown = {op for target in hunt.TARGETS for op in ROUTES[target].legality.shown}
     assert (shown | all_lowerings().keys()) - all_recipes().keys() == WITHOUT_RECIPE
 
 
@@ -61,7 +61,7 @@ def test_each_lowering_has_the_values_and_gradients_of_its_op(part):
 
 def test_measuring_finds_what_the_table_says():
     facts, _ = measure.measure(Journal(), "tflite", "Ceil")
-    assert set(facts) == BACKENDS["tflite"].legality.shown["Ceil"]
+    assert set(facts) == ROUTES["tflite"].legality.shown["Ceil"]
     assert f"T={tf.float32.name}" in facts and "T=float64" not in facts
 
 

@@ -10,12 +10,15 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tests.search.case import FEEDS
 from tfx_passes import RefusedError
+from tfx_passes.backends import BACKENDS, FILE_BACKENDS
 from tfx_passes.checking.consumers import DEFAULT_SIGNATURE
 from tfx_passes.errors import cause_of
 from tfx_passes.formats.saved_model.model import read_saved_model, write_saved_model
 from tfx_passes.manager import PassManager
 from tfx_passes.rewriting.options import Options
 
+# The targets, and by their endings the files of `convert`.
+ROUTES = BACKENDS | FILE_BACKENDS
 # A verdict is one of these words, and after a colon its cause.
 OK, REFUSED, WRONG, FAILS = "ok", "refused", "wrong", "fails"
 # The consumer raises on a tensor without entries. No pass can know that an input will be such.
@@ -72,11 +75,14 @@ def try_together(backend, cases, transforms=True, watch=None):
         try:
             if transforms:
                 model, path = read_saved_model(path), Path(scratch, "result")
-                PassManager(Options(target=backend.name)).aimed_at(backend).run(model.module)
+                PassManager(Options(), backend).run(model.module)
                 if watch and (verdicts := watch(model.module)):
                     return verdicts
-                path.mkdir()
-                write_saved_model(model, path)
+                if backend.write:
+                    backend.write(model.module, path)
+                else:
+                    path.mkdir()
+                    write_saved_model(model, path)
         except RefusedError as error:
             cause = str(error)
             names = [blocker.node.name for blocker in backend.blockers(model.module)]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tfx_passes.backends.legality.remedies import remedy_for
 from tfx_passes.backends.legality.table import Legality
@@ -53,6 +55,9 @@ class Backend:
     repeats: bool = False
     # Other pipelines to the same end, the plainest first, for tuning to choose from.
     alternatives: tuple[Backend, ...] = ()
+    # For `convert`: it makes the consumer's own file, which `runtime` then opens.
+    write: Callable[[Module, Path], None] | None = None
+    has_one_signature: bool = False
 
     def pipeline(self, is_live: bool) -> list[str]:
         skipped = self.only_for_stored_models if is_live else ()
@@ -75,17 +80,21 @@ class Backend:
     def _illegal(self, nodes: list[Node], module: Module) -> list[Blocker]:
         if self.legality is None:
             return []
-        found, skipped = [], functools.cache(_left_to_converter)
+        found, skipped = [], functools.cache(self._never_run)
         for node in nodes:
             reason = self.why_illegal(node)
-            if reason and not (self.folds and node in skipped(node.function)):
+            if reason and node not in skipped(node.function):
                 remedy = _LOWER_OPS if remedy_for(node, self.legality) else None
                 if "Table" in node.op and not module.is_live:
                     remedy = "inline-tables"
                 found.append(Blocker(node, Obstacle(reason, remedy)))
         return found
 
-    def explain(self, module: Module, report: Report) -> list[str]:
+    def _never_run(self, function: Function) -> set[Node]:
+        found = _left_to_converter(function) if self.folds else set()
+        return found | _only_for_assertions(function) if self.folds or self.write else found
+
+    def explain(self, module: Module, report: Report, cut: str | None = None) -> list[str]:
         """Why the pipeline left blockers: in the words of the pass that declined, if one did."""
         if not (self.obstacles or self.required):
             return []
@@ -112,18 +121,24 @@ class Backend:
                 ]
             else:
                 why = next((d.reason for d in declines(obstacle.remedy) if d.node == node.name), "")
-                way_out = f"cut it off, or if your runtime has it, add --allow-ops={node.op}"
-                if "float64" in obstacle.what:
-                    way_out = f"round to float32 with --passes=double-to-float, {way_out}"
-                problems.append(
-                    f"{found}; {why and f'{obstacle.remedy} cannot help: {why}; '}{way_out}"
-                )
+                why = why and f"{obstacle.remedy} cannot help: {why}; "
+                problems.append(f"{found}; {why}{self._ways_out(blocker, cut)}")
         problems += [f"{name}: {item}" for name in self.required for item in declines(name)]
         return list(dict.fromkeys(problems))
 
+    def _ways_out(self, blocker: Blocker, cut: str | None) -> str:
+        ways = [
+            f"cut it off with --passes={shlex.quote(cut)}" if cut else "replace it in the model"
+        ]
+        if "float64" in blocker.obstacle.what:
+            ways.insert(0, "round to float32 with --passes=double-to-float")
+        if not self.write:
+            ways.append(f"if your runtime has it, add --allow-ops={blocker.node.op}")
+        return ", or ".join(ways)
+
 
 def _left_to_converter(function: Function) -> set[Node]:
-    """What a converter computes from constants, drops with the assertions, or fuses by name."""
+    """What a converter computes from constants, or fuses by name."""
     nodes = function.sorted_nodes()
     if "_implements" in function.attrs:
         return set(nodes)
@@ -133,12 +148,17 @@ def _left_to_converter(function: Function) -> set[Node]:
         is_pure = definition and not definition.is_stateful and node.op not in traits.FEEDS
         if is_pure and found.issuperset(value.node for value in node.inputs):
             found.add(node)
+    return found
+
+
+def _only_for_assertions(function: Function) -> set[Node]:
+    nodes = function.sorted_nodes()
     checks = {node for node in nodes if node.op == "Assert"}
     for node in reversed(nodes):
         users = [user for value in node.outputs for user in value.users]
         if users and checks.issuperset(users):
             checks.add(node)
-    return found | checks
+    return checks
 
 
 def name_of(spec: str) -> str:

@@ -22,6 +22,9 @@ class Runtime:
     open: Callable[[Path, Sequence[str]], list[Run]]  # A function for each signature.
     modules: tuple[str, ...] = ()
     widens_integers: bool = False  # Its integer results may have more bits than TensorFlow's.
+    # Python code for users: it opens {file} at {signature}, and gets the outputs for {feed}.
+    opening: tuple[str, ...] = ()
+    calling: str = ""
 
     def missing_modules(self) -> list[str]:
         return [name for name in self.modules if importlib.util.find_spec(name) is None]

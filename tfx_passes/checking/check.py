@@ -10,6 +10,7 @@ from tfx_passes.checking.edits import NO_EDITS, Edits
 from tfx_passes.checking.given import Given
 from tfx_passes.checking.interface import common_specs
 from tfx_passes.checking.reference import Reference
+from tfx_passes.rewriting.options import Options
 
 
 def check_output(
@@ -37,3 +38,12 @@ def check_output(
             sentences += comparison.sentences()
     sentences += [f"not compared: signature {name!r} {why}" for name, why in edits.left_out.items()]
     return list(dict.fromkeys(sentences))
+
+
+def failure_message(error: object, options: Options, edits: Edits) -> str:
+    message = f"the check failed, so nothing was written: {error}"
+    if options.capacity:
+        message += f"; if the calls exceed capacity {options.capacity}, give other --inputs"
+    if edits.departures:
+        message += f"; a pass changes results on purpose, so set --tolerance: {edits.departures[0]}"
+    return message

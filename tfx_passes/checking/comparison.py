@@ -1,12 +1,15 @@
 """Comparing a model with the original, output by output."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from tfx_passes.checking.consumers import CONSUMERS, Arrays, StatefulModel
+from tfx_passes.backends.runtime import Runtime
+from tfx_passes.checking.consumers import CONSUMERS, Arrays, CarryingState, StatefulModel
 from tfx_passes.checking.difference import difference, has_values, type_name
 from tfx_passes.checking.edits import NO_EDITS, Edits
 from tfx_passes.checking.given import Inputs, read_inputs
@@ -25,6 +28,7 @@ class OutputResult:
     largest_error: float = math.nan
     problem: str | None = None
     skipped: str | None = None
+    wrong_call: int | None = None  # The position of the call that shows the problem.
 
     @property
     def title(self) -> str:
@@ -88,28 +92,36 @@ def compare(
     edits: Edits = NO_EDITS,
 ) -> Comparison:
     """Run the model at ``path`` in ``consumer``, on the calls of ``reference``."""
-    answers = _run(reference, path, consumer, edits)
-    comparison = Comparison(CONSUMERS[consumer].title, reference.calls)
-    for key in sorted(reference.positions):
-        if not edits.is_dropped(*key):
-            comparison.outputs.append(_judge(reference, key, answers, consumer, tolerance))
-    pairs = zip(reference.calls, answers, strict=True)
-    offered = {(call.signature, name) for call, answer in pairs for name in answer}
-    for key in sorted(offered - reference.positions.keys()):
-        comparison.outputs.append(OutputResult(*key, skipped="is not in the original"))
+    runtime, names = CONSUMERS[consumer], list(map(edits.present_name, reference.signatures))
+    model = opened(runtime, lambda: StatefulModel(consumer, path, names))
+    answers = answers_of(model, runtime, reference, edits)
+    comparison = compare_answers(reference, answers, runtime, tolerance, edits)
+    comparison.outputs = [
+        _allowing_for_chance(output, reference, answers, runtime) for output in comparison.outputs
+    ]
     return comparison
 
 
-def _run(reference: Reference, path: Path, consumer: str, edits: Edits) -> list[Arrays]:
-    title = CONSUMERS[consumer].title
-    progress.info("comparing in %s", title)
+def opened(runtime: Runtime, open_model: Callable[[], CarryingState]) -> CarryingState:
+    progress.info("comparing in %s", runtime.title)
     # The converters raise exceptions of every kind, the bare Exception included.
     try:
-        model = StatefulModel(consumer, path, list(map(edits.present_name, reference.signatures)))
+        return open_model()
     except Exception as error:
-        raise CheckError(f"the model does not load in {title}: {cause_of(error)}") from error
+        cause = cause_of(error)
+        raise CheckError(f"the model does not load in {runtime.title}: {cause}") from error
+
+
+def answers_of(
+    model: CarryingState,
+    runtime: Runtime,
+    reference: Reference,
+    edits: Edits,
+    count: int | None = None,
+) -> list[Arrays]:
+    """To the reference's calls, or the first ``count`` of them, under the original's names."""
     answers = []
-    for call, expected in zip(reference.calls, reference.answers, strict=True):
+    for call, expected in zip(reference.calls[:count], reference.answers, strict=False):
         try:
             if edited := edits.counterparts.get(call.signature):
                 answers.append(edited.answer(model(edited.feed(call.feed), edited.name), expected))
@@ -117,40 +129,70 @@ def _run(reference: Reference, path: Path, consumer: str, edits: Edits) -> list[
                 answers.append(model(call.feed, call.signature))
         except Exception as error:
             raise CheckError(
-                f"in {title}, signature {call.signature!r} fails on {call}, which the original "
-                f"accepts: {cause_of(error)}"
+                f"in {runtime.title}, signature {call.signature!r} fails on {call}, which the "
+                f"original accepts: {cause_of(error)}"
             ) from error
     return answers
 
 
-def _judge(
+def compare_answers(
+    reference: Reference,
+    answers: list[Arrays],
+    runtime: Runtime,
+    tolerance: float | None,
+    edits: Edits,
+) -> Comparison:
+    comparison = Comparison(runtime.title, reference.calls)
+    for key, calls in sorted(reference.positions.items()):
+        if not edits.is_dropped(*key):
+            comparison.outputs.append(judge(reference, key, calls, answers, runtime, tolerance))
+    pairs = zip(reference.calls, answers, strict=True)
+    offered = {(call.signature, name) for call, answer in pairs for name in answer}
+    for key in sorted(offered - reference.positions.keys()):
+        comparison.outputs.append(OutputResult(*key, skipped="is not in the original"))
+    return comparison
+
+
+def judge(
     reference: Reference,
     key: OutputKey,
+    calls: list[int],
     answers: list[Arrays],
-    consumer: str,
+    runtime: Runtime,
     tolerance: float | None,
 ) -> OutputResult:
-    name, calls = key[1], reference.positions[key]
+    """One output in some of the calls."""
+    name = key[1]
     if any(name not in answers[index] for index in calls):
         return OutputResult(*key, problem="is missing")
     expected = [reference.answers[index][name] for index in calls]
     actual = [np.asarray(answers[index][name]) for index in calls]
-    # tf2onnx widens some integer results, since ONNX has many ops for int64 only.
-    found = difference(
-        expected, actual, tolerance, any_integer_width=CONSUMERS[consumer].widens_integers
-    )
-    if not found.problem:
-        if any(map(has_values, expected)):
-            return OutputResult(*key, found.largest_error)
-        skipped = "is empty or NaN in every call; give inputs with --inputs=FILE.npz"
-        return OutputResult(*key, skipped=skipped)
+    found = difference(expected, actual, tolerance, any_integer_width=runtime.widens_integers)
+    if found.problem:
+        problem = f"{found.problem}, on {reference.calls[calls[found.call]]}"
+        return OutputResult(*key, found.largest_error, problem, wrong_call=calls[found.call])
+    if any(map(has_values, expected)):
+        return OutputResult(*key, found.largest_error)
+    skipped = "is empty or NaN in every call; give inputs with --inputs=FILE.npz"
+    return OutputResult(*key, skipped=skipped)
 
-    random = ", ".join(reference.random_ops)
-    is_alike = (type_name(expected[0]), expected[0].ndim) == (type_name(actual[0]), actual[0].ndim)
-    if is_alike and key in reference.unrepeatable:
+
+def _allowing_for_chance(
+    output: OutputResult, reference: Reference, answers: list[Arrays], runtime: Runtime
+) -> OutputResult:
+    key, random = (output.signature, output.name), ", ".join(reference.random_ops)
+    if output.wrong_call is None or not random:
+        return output
+    pair = (
+        np.asarray(side[output.wrong_call][output.name]) for side in (reference.answers, answers)
+    )
+    if (
+        len({(type_name(array), array.ndim) for array in pair}) == 1
+        and key in reference.unrepeatable
+    ):
         skipped = f"is random: the original's own runs differ; seed its {random} to compare it"
         return OutputResult(*key, skipped=skipped)
-    problem = f"{found.problem}, on {reference.calls[calls[found.call]]}"
-    if random and consumer != "tf":
-        problem += f"; if it depends on {random}, note that each runtime has its own generator"
-    return OutputResult(*key, found.largest_error, problem)
+    if runtime.name == "tf":
+        return output
+    hint = f"; if it depends on {random}, note that each runtime has its own generator"
+    return dataclasses.replace(output, problem=f"{output.problem}{hint}")

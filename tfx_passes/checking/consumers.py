@@ -1,16 +1,17 @@
 """Opening a SavedModel in a consumer that is given by name, and carrying its state."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfx_passes.backends import BACKENDS
-from tfx_passes.backends.runtime import Arrays, Run
+from tfx_passes.backends.runtime import Arrays, Run, Runtime
 from tfx_passes.errors import UsageError, suggestion
 from tfx_passes.formats.disk.locating import for_tensorflow
+from tfx_passes.formats.disk.outputs import state_file
 from tfx_passes.formats.disk.protos import read_serving_graph
 from tfx_passes.formats.saved_model.model import INITIAL_STATE_FILE
 
@@ -44,12 +45,35 @@ def open_model(
     return open_signatures(consumer, path, [signature])[signature]
 
 
-class StatefulModel:
-    """A model whose state inputs, if it has any, are fed and carried from call to call.
+class CarryingState:
+    """Signatures whose state inputs, if they have any, are fed and carried from call to call.
 
-    Each key NAME of ``assets.extra/initial_state.npz`` is an input whose next value is the output
-    ``next_NAME``. A signature may have only some of them; all signatures share ``state``.
+    Each key NAME of ``state`` is an input whose next value is the output ``next_NAME``. A
+    signature may have only some of them; all signatures share ``state``.
     """
+
+    def __init__(
+        self, runs: dict[str, Run], inputs: Mapping[str, Iterable[str]], state: Arrays
+    ) -> None:
+        self.runs, self.state, self._initial_state = runs, dict(state), state
+        self._inputs = {name: set(keys) for name, keys in inputs.items()}
+
+    def __call__(self, feed: Arrays, signature: str = DEFAULT_SIGNATURE) -> Arrays:
+        """The outputs other than the state."""
+        inputs = self._inputs[signature]
+        state = {name: value for name, value in self.state.items() if name in inputs}
+        outputs = dict(self.runs[signature](feed | state))
+        for name in self.state:
+            if f"next_{name}" in outputs:
+                self.state[name] = np.array(outputs.pop(f"next_{name}"))
+        return outputs
+
+    def restart(self) -> None:
+        self.state = dict(self._initial_state)
+
+
+class StatefulModel(CarryingState):
+    """A SavedModel, with the state of its ``assets.extra/initial_state.npz``."""
 
     def __init__(
         self, consumer: str, path: str | os.PathLike[str], signatures: Sequence[str] | None = None
@@ -57,23 +81,22 @@ class StatefulModel:
         definitions = serving_meta_graph(Path(path)).signature_def
         if signatures is None:
             signatures = sorted(name for name in definitions if not name.startswith("__saved_"))
-        self._inputs = {name: set(definitions[name].inputs) for name in signatures}
-        self._runs = open_signatures(consumer, path, signatures)
-        self.state = read_initial_state(Path(path))
+        inputs = {name: definitions[name].inputs for name in signatures}
+        runs = open_signatures(consumer, path, signatures)
+        super().__init__(runs, inputs, read_initial_state(Path(path)))
 
-    def __call__(self, feed: Arrays, signature: str = DEFAULT_SIGNATURE) -> Arrays:
-        """The outputs other than the state."""
-        inputs = self._inputs[signature]
-        state = {name: value for name, value in self.state.items() if name in inputs}
-        outputs = dict(self._runs[signature](feed | state))
-        for name in self.state:
-            if f"next_{name}" in outputs:
-                self.state[name] = np.array(outputs.pop(f"next_{name}"))
-        return outputs
+
+def open_file(runtime: Runtime, file: Path, inputs: Mapping[str, Iterable[str]]) -> CarryingState:
+    """A file of ``convert``, given the names of each signature's inputs."""
+    runs = dict(zip(inputs, runtime.open(file, list(inputs)), strict=True))
+    return CarryingState(runs, inputs, _read_state(state_file(file)))
 
 
 def read_initial_state(path: Path) -> Arrays:
-    file = path / INITIAL_STATE_FILE
+    return _read_state(path / INITIAL_STATE_FILE)
+
+
+def _read_state(file: Path) -> Arrays:
     if not file.exists():
         return {}
     with np.load(file) as archive:

@@ -16,8 +16,9 @@ from tfx_passes.checking.consumers import Arrays
 Specs = dict[str, tf.TensorSpec]
 
 # For each call, the size of a dynamic dimension by its axis. Ones expose mistakes in broadcasting.
-_SIZES = ((2, 5, 3, 4), (1, 1, 1, 1), (3, 8, 6, 2), (4, 3, 7, 5))
-CALLS = len(_SIZES)
+_SIZES = ((2, 5, 3, 4), (1, 1, 1, 1), (3, 8, 6, 2), (4, 3, 7, 5), (9, 12, 10, 11), (2, 41, 13, 9))
+QUICK_CALLS, ALL_CALLS = 4, len(_SIZES)
+_CALL_OF_BITS = 4  # Its integers are 0 or 1, in case they are masks.
 _MOST_ELEMENTS = 2**25
 _WORDS = (b"the", b"a", b"cat", b"of", b"Two words", b"42")
 
@@ -52,8 +53,17 @@ def can_draw(dtype: tf.DType) -> bool:
     return is_number or dtype in (tf.bool, tf.string)
 
 
-def draw(specs: Specs, call: int, style: Style, words: Sequence[bytes] = _WORDS) -> Arrays:
-    """The inputs of call number ``call``. They depend on the arguments alone."""
+def draw(
+    specs: Specs,
+    call: int,
+    style: Style,
+    words: Sequence[bytes] = _WORDS,
+    like: Arrays | None = None,
+) -> Arrays:
+    """The inputs of call number ``call``. They depend on the arguments alone.
+
+    Mixed values are taken from the real inputs in ``like``, if there are any.
+    """
     feed = {}
     for name, spec in specs.items():
         rng = np.random.default_rng([call, zlib.crc32(name.encode())])
@@ -61,7 +71,11 @@ def draw(specs: Specs, call: int, style: Style, words: Sequence[bytes] = _WORDS)
         shape = [_size(specs, call, style, axis) if d is None else d for axis, d in enumerate(dims)]
         if math.prod(shape) > _MOST_ELEMENTS:
             shape = [1 if d is None else d for d in dims]
-        if spec.dtype == tf.string:
+        if like and like[name].size and style.values == "mixed":
+            feed[name] = np.array(rng.choice(like[name].ravel(), shape), like[name].dtype)
+        elif call == _CALL_OF_BITS and shape and spec.dtype.is_integer and style.values == "mixed":
+            feed[name] = rng.integers(0, 2, shape).astype(spec.dtype.as_numpy_dtype)
+        elif spec.dtype == tf.string:
             feed[name] = _strings(rng, shape, style, words)
         else:
             values = _numbers(rng, shape, spec.dtype, style, longest=_SIZES[call][1])
@@ -79,6 +93,8 @@ def _size(specs: Specs, call: int, style: Style, axis: int) -> int:
         return next(filter(None, declared), usual)
     if axis == 0:
         is_signal = all((spec.shape.rank or 0) <= 1 for spec in specs.values())
+        if is_signal and call >= QUICK_CALLS and style.sizes == "by axis":
+            return sizes[1]
         if not is_signal or not style.is_large:
             return 1 if style.sizes in ("batch of one", "huge") else usual
     # Multiples of 32 survive the strides and skip connections of image models.

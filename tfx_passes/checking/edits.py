@@ -10,6 +10,8 @@ import tensorflow as tf
 from tfx_passes.checking.consumers import Arrays
 from tfx_passes.ir import Module
 
+DROPPED = "was dropped"
+
 
 @dataclass(frozen=True)
 class Counterpart:
@@ -54,7 +56,7 @@ class Edits:
 
     @classmethod
     def of(cls, module: Module, original_names: list[str]) -> Edits:
-        counterparts, left_out = {}, dict.fromkeys(original_names, "was dropped")
+        counterparts, left_out = {}, dict.fromkeys(original_names, DROPPED)
         for name, signature in module.signatures.items():
             origin = signature.origin
             old_name = origin.name if origin else name

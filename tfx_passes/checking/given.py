@@ -35,7 +35,9 @@ def read_inputs(inputs: Inputs | None) -> list[Given]:
     return [_read(item, number) for number, item in enumerate(items, 1)]
 
 
-def _read(item: OneCall, number: int) -> Given:
+def _read(item: OneCall | Given, number: int) -> Given:
+    if isinstance(item, Given):
+        return item
     if isinstance(item, Mapping):
         return Given(f"inputs number {number}", {k: np.asarray(v) for k, v in item.items()})
     if not isinstance(item, str | os.PathLike):

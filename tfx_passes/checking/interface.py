@@ -5,11 +5,15 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tfx_passes.analysis.effects import Effects
+from tfx_passes.backends.backend import served_nodes
 from tfx_passes.checking.consumers import read_initial_state, serving_meta_graph
 from tfx_passes.checking.draws import Specs
 from tfx_passes.checking.edits import NO_EDITS, Edits
 from tfx_passes.errors import CheckError
-from tfx_passes.ir import format_type
+from tfx_passes.formats.saved_model.model import read_saved_model
+from tfx_passes.ir import format_type, region_of
+from tfx_passes.ops.traits import ASSERTIONS
 
 _RANDOM_OP = re.compile(
     r"Random[A-Z]\w*|(Parameterized)?TruncatedNormal|Multinomial|\w+CandidateSampler"
@@ -36,9 +40,14 @@ def input_specs(path: Path) -> dict[str, Specs]:
     return signatures
 
 
-def common_specs(original: Path, other: Path, edits: Edits = NO_EDITS) -> dict[str, Specs]:
+def common_specs(
+    original: Path, other: Path | dict[str, Specs], edits: Edits = NO_EDITS
+) -> dict[str, Specs]:
     """For each signature of ``original``, the inputs that both models accept."""
-    ours, theirs = input_specs(original), input_specs(other)
+    ours, theirs = (
+        input_specs(original),
+        input_specs(other) if isinstance(other, Path) else dict(other),
+    )
     if not ours:
         raise CheckError(
             f"{str(original)!r} has no signature, so there is nothing to compare; save it with "
@@ -80,3 +89,15 @@ def random_ops(path: Path) -> list[str]:
     # A TF1 graph still holds the random initialisers of its variables, which never run.
     nodes += [node for node in graph.node if "/Initializer/" not in node.name]
     return sorted({node.op for node in nodes if _RANDOM_OP.fullmatch(node.op)})
+
+
+def has_hidden_state(path: Path) -> bool:
+    """Whether a call may leave something behind for the next."""
+    module = read_saved_model(path, skim=True).module
+    effects = Effects(module)
+    writes = (
+        effects.of(node)
+        for node in served_nodes(module)
+        if node.op not in ASSERTIONS and not region_of(node)
+    )
+    return any(effect.must_run for effect in writes) or bool(random_ops(path))

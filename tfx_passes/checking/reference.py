@@ -2,18 +2,20 @@
 
 import functools
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import tensorflow as tf
 
+from tfx_passes.backends.tensorflow.runtime import cancelled_after
 from tfx_passes.checking import draws
 from tfx_passes.checking.consumers import Arrays, StatefulModel
 from tfx_passes.checking.difference import difference, has_values
 from tfx_passes.checking.draws import Specs
 from tfx_passes.checking.given import Given, feeds_for
-from tfx_passes.checking.interface import random_ops
+from tfx_passes.checking.interface import has_hidden_state, random_ops
 from tfx_passes.errors import CheckError, UsageError, cause_of
 
 progress = logging.getLogger("tfx_passes")
@@ -22,6 +24,9 @@ OutputKey = tuple[str, str]  # A signature and one of its outputs.
 _REJECTIONS = (tf.errors.OpError, ValueError, TypeError)
 # A coin that is tossed once in each of four calls repeats itself 6 times in 1 of 16 million tries.
 _RERUNS = 6
+# A loop may end only on real data. These are the seconds that a seeded call gets.
+_LEAST_PATIENCE, _PATIENCE_WITHOUT_EXAMPLES = 10, 300
+_ENDLESS = "it does not come to an end"
 
 
 @dataclass(frozen=True)
@@ -36,24 +41,33 @@ class Call:
 
 
 class Reference:
-    """Runs the original: first on the given inputs, then on seeded ones for other signatures."""
+    """Runs the original: first on the given inputs, then on seeded ones for other signatures.
 
-    def __init__(self, path: Path, specs: dict[str, Specs], given: Sequence[Given]) -> None:
+    If it is ``thorough``, every signature gets seeded calls, and those include longer ones.
+    """
+
+    def __init__(
+        self, path: Path, specs: dict[str, Specs], given: Sequence[Given], thorough: bool = False
+    ) -> None:
         self.path = path
         self.signatures = list(specs)
+        self.gaps: list[str] = []  # The seeded calls that could not be made.
         self.calls = [
             Call(signature, feed, item.label)
             for item in given
             for signature, feed in feeds_for(item, specs).items()
         ]
         progress.info("running %s", path)
-        model = self._open()
+        model, start = self._open(), time.monotonic()
         self.answers = [self._answer_given(model, call) for call in self.calls]
-        covered = {call.signature for call in self.calls}
+        self._patience = _LEAST_PATIENCE + 20 * (time.monotonic() - start)
+        self._examples = {call.signature: call.feed for call in self.calls}
         self._words = draws.vocabulary(path)
         self._is_disturbed = False
-        self._draw_calls(model, {name: s for name, s in specs.items() if name not in covered})
-        if self._is_disturbed:  # A discarded draw may have changed the variables.
+        drawn = {name: s for name, s in specs.items() if thorough or name not in self._examples}
+        self._draw_calls(model, drawn, draws.ALL_CALLS if thorough else draws.QUICK_CALLS)
+        if self._is_disturbed and (model.state or has_hidden_state(path)):
+            del model  # A discarded draw may have changed the variables.
             self.answers = self._replay()
 
     def _open(self) -> StatefulModel:
@@ -74,7 +88,7 @@ class Reference:
                 f"{cause_of(error)}"
             ) from None
 
-    def _draw_calls(self, model: StatefulModel, signatures: dict[str, Specs]) -> None:
+    def _draw_calls(self, model: StatefulModel, signatures: dict[str, Specs], count: int) -> None:
         """The signatures take turns, so that each sees the state that the others leave."""
         causes: dict[str, str] = {}
         for name, specs in signatures.items():
@@ -83,15 +97,23 @@ class Reference:
                     f"input {key!r} of signature {name!r} is a {specs[key].dtype.name}, which "
                     "cannot be drawn at random; give real inputs with --inputs=FILE.npz"
                 )
-        for number in range(draws.CALLS):
+        given = len(self.calls)
+        for number in range(count):
             for name, specs in signatures.items():
-                if cause := self._draw_call(model, name, specs, number):
-                    causes.setdefault(name, cause)
-        for name in sorted(causes.keys() - {call.signature for call in self.calls}):
-            raise CheckError(
-                f"signature {name!r} of {str(self.path)!r} itself rejects every seeded input "
-                f"({causes[name]}); give real ones with --inputs=FILE.npz"
+                progress.info("running the original on seeded call %d of %d", number + 1, count)
+                if causes.get(name) != _ENDLESS and (
+                    cause := self._draw_call(model, name, specs, number)
+                ):
+                    causes[name] = cause if cause == _ENDLESS else causes.get(name, cause)
+        for name in sorted(causes.keys() - {call.signature for call in self.calls[given:]}):
+            rejection = (
+                f"signature {name!r} of {str(self.path)!r} itself rejects every seeded input"
             )
+            if name not in self._examples:
+                raise CheckError(
+                    f"{rejection} ({causes[name]}); give real ones with --inputs=FILE.npz"
+                )
+            self.gaps.append(f"not compared on other inputs: {rejection} ({causes[name]})")
 
     def _draw_call(self, model: StatefulModel, name: str, specs: Specs, number: int) -> str | None:
         """Keep the draw with the fewest empty or NaN outputs, or return why none is accepted."""
@@ -101,10 +123,16 @@ class Reference:
             kind = (style.values, style.is_large and style.sizes)
             if kind in accepted:  # Much like a draw that left blanks.
                 continue
-            feed = draws.draw(specs, number, style, self._words)
+            feed = draws.draw(specs, number, style, self._words, self._examples.get(name))
             call = Call(name, feed, f"seeded call {number + 1}")
             try:
-                answer = model(feed, name)
+                with cancelled_after(
+                    self._patience if self._examples else _PATIENCE_WITHOUT_EXAMPLES
+                ):
+                    answer = model(feed, name)
+            except tf.errors.CancelledError:
+                self._is_disturbed = True
+                return _ENDLESS
             except _REJECTIONS as error:
                 cause = cause or cause_of(error)
             else:

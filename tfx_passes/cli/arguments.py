@@ -57,6 +57,17 @@ FLAGS = {
         "Write nothing unless the result computes the same as IN, in TensorFlow and in the "
         "target's runtime.",
     ),
+    "no-check": Flag(flags.DEFINE_boolean, "", "Write the file without running it or the model."),
+    "trust": Flag(
+        flags.DEFINE_boolean,
+        "",
+        "Run the Python code in a Keras file, and check a model that can write files.",
+    ),
+    "import": Flag(
+        flags.DEFINE_multi_string,
+        "MODULE",
+        "Import this module or .py file, for a Keras file's own layers. May be repeated.",
+    ),
     "tune": Flag(
         flags.DEFINE_boolean,
         "",
@@ -67,8 +78,7 @@ FLAGS = {
     "inputs": Flag(
         flags.DEFINE_multi_string,
         "FILE.npz",
-        "Run on these arrays, named after a signature's inputs, instead of seeded ones. "
-        "Repeat the flag for more calls.",
+        "Run on these arrays, named after a signature's inputs. Repeat the flag for more calls.",
     ),
     "tolerance": Flag(
         flags.DEFINE_float,
@@ -90,7 +100,7 @@ FLAGS = {
         flags.DEFINE_string, "DIR", "Write the graph here as text, before and after each pass."
     ),
     "dump-passes": Flag(flags.DEFINE_list, "a,b", "Dump around these passes only."),
-    "signature": Flag(flags.DEFINE_string, "NAME", "Check this signature only."),
+    "signature": Flag(flags.DEFINE_string, "NAME", "Take this signature only."),
     "order": Flag(flags.DEFINE_integer, "N", "Check derivatives up to this order. Default: 1."),
     "mode": Flag(flags.DEFINE_string, "NAME", "reverse (the default), forward or both."),
     "seed": Flag(flags.DEFINE_integer, "N", "The seed of the random directions. Default: 0."),
@@ -111,6 +121,17 @@ class Command:
 
 
 COMMANDS = {
+    "convert": Command(
+        ("IN", "OUT"),
+        "Write a model as a checked .tflite or .onnx file.",
+        "IN is a SavedModel, a .keras or .h5 file, or a frozen GraphDef. The ending of the new "
+        "file OUT picks the format. Nothing is written unless the file computes the same as IN. "
+        "If the model has state, its first values go to OUT.state.npz.",
+        (
+            *("inputs", "tolerance", "no-check", "trust", "import", "signature"),
+            *("passes", "capacity", "report", "outputs", "load-library", "quiet", "debug"),
+        ),
+    ),
     "transform": Command(
         ("IN", "OUT"),
         "Write a transformed copy of a SavedModel.",
@@ -121,7 +142,7 @@ COMMANDS = {
             *("target", "passes", "skip", "allow-ops", "capacity"),
             *("check", "tune", "inputs", "tolerance"),
             *("graph-def", "report", "html", "verify", "dump-dir", "dump-passes"),
-            *("outputs", "load-library", "quiet", "debug"),
+            *("outputs", "trust", "import", "load-library", "quiet", "debug"),
         ),
     ),
     "inspect": Command(
@@ -131,7 +152,7 @@ COMMANDS = {
         "after the passes. With --html, IN may also be the JSON file of 'transform --report'.",
         (
             *("target", "passes", "skip", "allow-ops", "capacity"),
-            *("html", "outputs", "load-library", "debug"),
+            *("html", "outputs", "trust", "import", "load-library", "debug"),
         ),
     ),
     "compare": Command(
@@ -191,8 +212,9 @@ def find_command(name: str) -> Command:
 def general_help() -> str:
     rows = {" ".join((name, *c.operands)): c.summary for name, c in COMMANDS.items()}
     return (
-        f"usage: {PROGRAM} COMMAND [FLAGS]\n\nRewrite TensorFlow SavedModels.\n\n{_table(rows)}\n\n"
-        f"For example: {PROGRAM} transform lstm/ out/ --target=tflite --check\n"
+        f"usage: {PROGRAM} COMMAND [FLAGS]\n\nConvert and rewrite TensorFlow models.\n\n"
+        f"{_table(rows)}\n\n"
+        f"For example: {PROGRAM} convert model.keras model.tflite\n"
         f"'{PROGRAM} COMMAND --help' lists a command's flags; --version prints the version."
     )
 

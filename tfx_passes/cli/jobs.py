@@ -1,7 +1,9 @@
 """The part of each command that needs TensorFlow. What it returns must not."""
 
 import dataclasses
+import importlib
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,10 @@ from tfx_passes.checking.layers import compare_layers
 from tfx_passes.checking.reference import Call
 from tfx_passes.checking.timing import latencies
 from tfx_passes.cli import manual
+from tfx_passes.converting import convert_into
 from tfx_passes.errors import CheckError, UsageError, first_line
 from tfx_passes.formats.disk.outputs import Staged
+from tfx_passes.formats.keras_file import offer_to_keras
 from tfx_passes.formats.sources import as_saved_model, takes_outputs
 from tfx_passes.manager import PassManager
 from tfx_passes.pages.model_page import model_page
@@ -31,14 +35,29 @@ def load_library(path: str) -> None:
         raise UsageError(f"cannot load the library {path!r}: {first_line(error)}") from None
 
 
+def import_layers(name: str) -> None:
+    """A module's name or a file. As with ``python -m``, the current folder is searched."""
+    is_file = name.endswith(".py")
+    sys.path.insert(0, os.path.abspath(os.path.dirname(name) if is_file else ""))
+    try:
+        module = importlib.import_module(Path(name).stem if is_file else name)
+    except Exception as error:  # It comes from the user's own code, too.
+        raise UsageError(f"cannot import {name!r}: {first_line(error)}") from error
+    offer_to_keras(module)
+
+
+def convert(source: Path, file: Path, destination: Path, options: Options) -> Report:
+    return convert_into(source, file, destination, options)
+
+
 def transform(source: Path, staged: Staged, options: Options) -> Report:
     return transform_into(source, staged, options)
 
 
 def inspect(source: Path, as_page: bool, options: Options) -> str:
-    is_asked = dataclasses.replace(options, outputs=()) != Options()
+    is_asked = dataclasses.replace(options, outputs=(), trust=False) != Options()
     manager = PassManager(options) if is_asked else None
-    with as_saved_model(source, options.outputs) as (folder, notes):
+    with as_saved_model(source, options.outputs, options.trust) as (folder, notes):
         if as_page:
             return model_page(folder, manager)
         return "".join(f"Note: {note}\n\n" for note in notes) + describe_model(folder, manager)

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import signal
 import sys
+import textwrap
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,9 +16,16 @@ from tfx_passes.cli.console import Progress, complain, show
 from tfx_passes.cli.worker import as_error, call_in_worker
 from tfx_passes.errors import CheckError, UsageError
 from tfx_passes.formats.disk.locating import locate
-from tfx_passes.formats.disk.outputs import staged_outputs, write_page
+from tfx_passes.formats.disk.outputs import (
+    ending_of,
+    staged_conversion,
+    staged_outputs,
+    state_file,
+    write_page,
+)
 from tfx_passes.pages.report_page import report_page, stored_report_page
 from tfx_passes.rewriting.options import Options
+from tfx_passes.rewriting.report import Report
 
 Job = Callable[..., Any]  # Takes the name of a function in `jobs`, and its keyword arguments.
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -77,13 +85,45 @@ def _dispatch(words: list[str], call: Callable[..., Any]) -> None:
         show(arguments.command_help(name))
     else:
         operands, options = arguments.parse(name, rest)
-        debug, libraries = options.pop("debug"), options.pop("load_library", None)
+        debug = options.pop("debug")
+        loaded = {key: options.pop(key, None) for key in ("load_library", "import")}
 
         def job(function: str, **keywords: Any) -> Any:
             with Progress(enabled=not options.get("quiet")) as progress:
-                return call(function, keywords | {"load_library": libraries}, progress, debug)
+                return call(function, keywords | loaded, progress, debug)
 
         _COMMANDS[name](job, *operands, **options)
+
+
+def _convert(
+    job: Job,
+    source: str,
+    output: str,
+    *,
+    report: str | None,
+    no_check: bool,
+    quiet: bool,
+    **flags: Any,
+) -> None:
+    ending_of(output)
+    if no_check and (flags["inputs"] or flags["tolerance"] is not None):
+        raise UsageError("--inputs and --tolerance are only for the check; leave out --no-check")
+    options = Options(check=not no_check, **flags)
+    with staged_conversion(locate(source), output, report) as staged:
+        paths = {"source": Path(source), "file": staged.model, "destination": Path(output)}
+        result = job("convert", options=options, **paths)
+        if staged.report:
+            staged.report.write_text(result.to_json() + "\n", encoding="utf-8")
+    state = f" and {state_file(output)}" * state_file(output).exists()
+    code = textwrap.indent(result.usage, "    ")
+    _sum_up(result, f"wrote {output}{state}; call it like this:\n\n{code}", quiet)
+
+
+def _sum_up(result: Report, last_words: str, quiet: bool) -> None:
+    if not quiet:
+        show(f"{result}\n{last_words}")
+    for gap in result.gaps if quiet else ():  # Silence would claim more than was checked.
+        complain(f"check: {gap}")
 
 
 def _transform(
@@ -110,11 +150,7 @@ def _transform(
         if staged.html:
             page = report_page(dataclasses.asdict(result), Path(source).resolve().name)
             staged.html.write_text(page, encoding="utf-8")
-    if not quiet:
-        show(f"{result}\nwrote {output}")
-    else:  # Silence would claim more than was checked.
-        for gap in (line for line in result.checks if line.lower().startswith("not ")):
-            complain(f"check: {gap}")
+    _sum_up(result, f"wrote {output}", quiet)
 
 
 def _inspect(job: Job, source: str, *, html: str | None, **flags: Any) -> None:
@@ -155,6 +191,7 @@ def _passes(job: Job, name: str | None = None) -> None:
 
 
 _COMMANDS: dict[str, Callable[..., None]] = {
+    "convert": _convert,
     "transform": _transform,
     "inspect": _inspect,
     "compare": _compare,

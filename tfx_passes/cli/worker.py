@@ -84,6 +84,8 @@ def call_here(job: str, arguments: dict[str, Any], on_step: OnStep, debug: bool 
         jobs = importlib.import_module(_JOBS)
         for path in arguments.pop("load_library", None) or ():
             jobs.load_library(path)
+        for name in arguments.pop("import", None) or ():
+            jobs.import_layers(name)
         return getattr(jobs, job)(**arguments)
     finally:
         logger.removeHandler(handler)

@@ -14,5 +14,8 @@ class FileFormat(ABC):
     takes_outputs: ClassVar[bool] = False
 
     @abstractmethod
-    def export(self, file: Path, folder: Path, outputs: Collection[str]) -> list[str]:
-        """Write the new SavedModel ``folder``; return what the user should know of that."""
+    def export(self, file: Path, folder: Path, outputs: Collection[str], trust: bool) -> list[str]:
+        """Write the new SavedModel ``folder``; return what the user should know of that.
+
+        Code in the file is run only with ``trust``.
+        """

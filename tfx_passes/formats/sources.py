@@ -28,7 +28,7 @@ def takes_outputs(path: str | os.PathLike[str]) -> bool:
 
 @contextlib.contextmanager
 def as_saved_model(
-    path: str | os.PathLike[str], outputs: Collection[str] = ()
+    path: str | os.PathLike[str], outputs: Collection[str] = (), trust: bool = False
 ) -> Iterator[tuple[Path, list[str]]]:
     """A SavedModel's folder, and what the user should know of how ``path`` was read."""
     source = locate(path)
@@ -37,7 +37,7 @@ def as_saved_model(
     if kind := _format_of(source):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, source.name)
-            yield folder, kind.export(source, folder, outputs)
+            yield folder, kind.export(source, folder, outputs, trust)
     elif source.parent == Path(path) != source:
         yield source, [f"version {source.name} is the newest in {str(path)!r}"]
     else:

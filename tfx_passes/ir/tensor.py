@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +20,7 @@ _OPAQUE = frozenset({tf.variant, tf.resource})
 class Tensor:
     """An immutable array that lives in a proto, a checkpoint or memory."""
 
-    __slots__ = ("_identity", "_load", "_proto", "dtype", "shape")
+    __slots__ = ("_digest", "_identity", "_load", "_proto", "dtype", "shape")
 
     def __init__(self, dtype: tf.DType, shape: tuple[int, ...], load: Callable[[], Any]) -> None:
         self.dtype = dtype
@@ -27,6 +28,7 @@ class Tensor:
         self._load = load
         self._proto: TensorProto | None = None
         self._identity: object = None
+        self._digest = b""
 
     @classmethod
     def of(cls, value: Any, dtype: tf.DType | None = None) -> Tensor:
@@ -99,6 +101,16 @@ class Tensor:
     @property
     def is_small(self) -> bool:
         return self.is_plain and self.size <= SMALL
+
+    @property
+    def digest(self) -> bytes:
+        """A hash of the entries' bytes, whatever the shape. It is computed once."""
+        if not self._digest:
+            entries = np.ascontiguousarray(self.numpy()).reshape(-1)
+            is_text = self.dtype == tf.string
+            data = repr(entries.tolist()).encode() if is_text else entries.view(np.uint8).data
+            self._digest = hashlib.sha256(data).digest() + bytes([is_text])
+        return self._digest
 
     def _key(self) -> object:
         if self._identity is None:

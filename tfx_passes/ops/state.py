@@ -64,6 +64,18 @@ GENERATOR_DRAWS = (
 INITIALIZATION_TESTS = ("VarIsInitializedOp", "IsVariableInitialized")
 PYTHON_CALLS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 ITERATOR_READS = ("IteratorGetNext", "IteratorGetNextSync")
+# Stateful, but with nothing to change outside the loaded model.
+_STAYS_INSIDE = re.compile(
+    r"Assert|CheckNumerics(V2)?|Print|Restore(V2|Slice)?|ReadFile|(Lookup|Initialize)Table\w*"
+    r"|\w*HashTable\w*|TensorArray\w*|Stack\w*|Random[A-Z]\w*|\w+CandidateSampler|Inplace\w+"
+    r"|DestroyResourceOp|DisableCopyOnRead|(Destroy)?TemporaryVariable|Empty|Cudnn\w+"
+    r"|SampleDistortedBoundingBox\w*|NonDeterministicInts"
+)
+
+
+def stays_inside(op: str) -> bool:
+    """Whether a stateful op is known to leave files, the network and Python alone."""
+    return op in SELF_CONTAINED or is_variable_op(op) or _STAYS_INSIDE.fullmatch(op) is not None
 
 
 def writes_variables(op: str) -> bool:

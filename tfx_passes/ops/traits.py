@@ -5,6 +5,8 @@ import re
 
 # Marks a scatter that never gets the same position twice.
 DISTINCT_MARK = "_tfx_distinct"
+# Marks an op on constants that nothing is going to compute ahead.
+UNFOLDED_MARK = "_tfx_unfolded"
 
 # Pure, but people put them in control dependencies for the errors that they raise.
 CHECKS = frozenset({"EnsureShape"})

@@ -21,6 +21,8 @@ class Needs:
     # Shapes cannot change in a loop, so everything is allocated up front.
     fixed_shapes: bool = False
     scatters_well: bool = True
+    # No converter follows, so what `fold-constants` leaves is computed in each call.
+    takes_graph_as_is: bool = False
     can_fail: bool = True  # It raises on an index out of range, so a model can check its inputs.
     # How a loop that writes one element an iteration collects them.
     collects_by: Literal["tiles", "scan_outputs"] | None = "tiles"

@@ -32,6 +32,8 @@ class Options:
     tune: bool = False
     inputs: Any = None
     tolerance: float | None = None
+    trust: bool = False
+    signature: str | None = None
 
     def __post_init__(self) -> None:
         for field in _LISTS_OF_NAMES:

@@ -52,6 +52,9 @@ class Report:
     # A SavedModel in outline, for the HTML page; None for functions and GraphDefs.
     before: dict[str, Any] | None = None
     after: dict[str, Any] | None = None
+    # The size of a stored model's files.
+    bytes_before: int | None = None
+    bytes_after: int | None = None
 
     @property
     def changed(self) -> bool:
@@ -65,19 +68,52 @@ class Report:
         fields: dict[str, Any] = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         return json.dumps(fields, indent=2)
 
+    @property
+    def gaps(self) -> list[str]:
+        """What the check could not cover."""
+        return [line for line in self.checks if line.lower().startswith("not ")]
+
     def __str__(self) -> str:
-        width = max((len(entry.name) for entry in self.passes), default=0)
-        lines = []
-        for entry in self.passes:
-            changes = ", ".join(f"{what}: {count}" for what, count in entry.changes.items())
-            lines.append(f"{entry.name:{width}}  {entry.seconds:5.2f} s  {changes or 'no change'}")
-            lines += [f"    declined {item}" for item in entry.declined[:_SHOWN_DECLINES]]
-            if (hidden := len(entry.declined) - _SHOWN_DECLINES) > 0:
-                lines.append(f"    declined {hidden} more; the JSON report has them all")
-            lines += [f"    note: {note}" for note in entry.notes]
+        lines = _pass_lines(self.passes)
         lines.append(f"{self.nodes_before} nodes before, {self.nodes_after} after")
-        lines += [f"check: {check}" for check in self.checks]
+        return "\n".join(map(printable, self._between_checks(lines)))
+
+    def _between_checks(self, lines: list[str]) -> list[str]:
+        """Whatever was not compared comes first, where nobody can miss it."""
+        gaps = self.gaps
+        if self.bytes_before is not None and self.bytes_after is not None:
+            lines = [*lines, f"{_size(self.bytes_before)} before, {_size(self.bytes_after)} after"]
+        shown = [f"check: {check}" for check in self.checks if check not in gaps]
+        return [*(f"check: {gap}" for gap in gaps), *lines, *shown]
+
+
+@dataclass
+class FileReport(Report):
+    """Of ``convert``. As text it leaves out the passes that every conversion runs."""
+
+    usage: str = ""  # Python code that calls the file.
+    shown_passes: int = 0
+
+    def __str__(self) -> str:
+        lines = self._between_checks(_pass_lines(self.passes[: self.shown_passes]))
         return "\n".join(map(printable, lines))
+
+
+def _pass_lines(entries: list[PassReport]) -> list[str]:
+    width = max((len(entry.name) for entry in entries), default=0)
+    lines = []
+    for entry in entries:
+        changes = ", ".join(f"{what}: {count}" for what, count in entry.changes.items())
+        lines.append(f"{entry.name:{width}}  {entry.seconds:5.2f} s  {changes or 'no change'}")
+        lines += [f"    declined {item}" for item in entry.declined[:_SHOWN_DECLINES]]
+        if (hidden := len(entry.declined) - _SHOWN_DECLINES) > 0:
+            lines.append(f"    declined {hidden} more; the JSON report has them all")
+        lines += [f"    note: {note}" for note in entry.notes]
+    return lines
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
 def columns(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:

@@ -1,5 +1,8 @@
 """The cases in which a consumer gets an op wrong that it otherwise takes, and ways round them."""
 
+from __future__ import annotations
+
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,9 +34,13 @@ def always(node: Node) -> bool:
 
 
 class Faults:
-    """One consumer's faults. Of those that a node has, the first one entered is treated first."""
+    """One consumer's faults. Of those that a node has, the first one entered is treated first.
 
-    def __init__(self) -> None:
+    A runtime's own faults are entered in each of the ``routes`` that lead to it.
+    """
+
+    def __init__(self, *routes: Faults) -> None:
+        self._tables = routes or (self,)
         self.by_op: dict[str, list[Fault]] = defaultdict(list)
         self.distrusted: dict[str, set[str]] = defaultdict(set)
 
@@ -41,8 +48,8 @@ class Faults:
         self, ops: str, what: str, when: Test = always, workaround: Callable[..., Any] | None = None
     ) -> None:
         fault = Fault(tuple(ops.split()), what, when, workaround)
-        for op in fault.ops:
-            self.by_op[op].append(fault)
+        for table, op in itertools.product(self._tables, fault.ops):
+            table.by_op[op].append(fault)
 
     def avoids(self, ops: str, what: str, when: Test = always) -> Callable[[_F], _F]:
         """Enter a fault with its workaround, in which these ops count as free of that fault."""
@@ -55,8 +62,8 @@ class Faults:
 
     def distrusts(self, ops: str, facts: str) -> None:
         """These facts of a form are illegal, although some cases that have them come out right."""
-        for op in ops.split():
-            self.distrusted[op].update(facts.split())
+        for table, op in itertools.product(self._tables, ops.split()):
+            table.distrusted[op].update(facts.split())
 
     def of(self, node: Node) -> Fault | None:
         for fault in self.by_op.get(node.op, ()):

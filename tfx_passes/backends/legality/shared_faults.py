@@ -15,7 +15,7 @@ from tfx_passes.lowerings.tensors import is_float, masked, same_op, sizes
 from tfx_passes.lowerings.windows import same_padding
 from tfx_passes.ops.einsum import terms
 from tfx_passes.ops.operands import channel_axis
-from tfx_passes.ops.traits import DISTINCT_MARK, FEEDS
+from tfx_passes.ops.traits import DISTINCT_MARK, FEEDS, UNFOLDED_MARK
 
 FILTERED = "Conv2D Conv3D Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNative"
 SCATTERS = (
@@ -34,6 +34,8 @@ def is_folded(value: Value, steps: int = 8) -> bool:
     node = value.source().node
     definition = op_def(node.op)
     if not (definition and steps) or definition.is_stateful or node.op in FEEDS or node.callees():
+        return False
+    if UNFOLDED_MARK in node.attrs:
         return False
     return all(is_folded(operand, steps - 1) for operand in node.inputs)
 

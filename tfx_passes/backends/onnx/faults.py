@@ -19,9 +19,10 @@ from tfx_passes.lowerings.tensors import (
 from tfx_passes.ops.einsum import ellipsis_rank, terms
 
 raw = tf.raw_ops
-FAULTS = Faults()
-shared.enter_converters(FAULTS)
-shared.enter_common(FAULTS)
+FAULTS, FILE_FAULTS = Faults(), Faults()  # By way of tf2onnx, and of our own writer.
+KERNELS = Faults(FAULTS, FILE_FAULTS)
+shared.enter_converters(KERNELS)
+shared.enter_common(KERNELS)
 
 
 def _is_arithmetic_select(node: Node) -> bool:
@@ -71,7 +72,7 @@ FAULTS.add(
     pads_dilated_at_run_time,
     pad_then_convolve,
 )
-FAULTS.add(
+KERNELS.add(
     shared.SCATTERS,
     "loses updates at repeated indices",
     shared.may_repeat_indices,
@@ -96,7 +97,7 @@ FAULTS.add(
     "rounds only to all of eight bits, around zero",
     shared.is_not_eight_bits,
 )
-FAULTS.add(
+KERNELS.add(
     "GatherV2", "mixes up the axes of a batched gather", lambda node: node.attrs["batch_dims"]
 )
 FAULTS.add(
@@ -104,27 +105,27 @@ FAULTS.add(
     "takes the last class for the blank",
     lambda node: node.attrs["blank_index"] != -1,
 )
-FAULTS.add(
+KERNELS.add(
     "AsString", "ignores the format", lambda node: node.attrs["width"] != -1 or not is_integer(node)
 )
-FAULTS.add(
+KERNELS.add(
     "MaxPool AvgPool MaxPool3D AvgPool3D",
     "pads wrongly where the stride is longer than the window",
     shared.skips_entries,
 )
-FAULTS.add(
+KERNELS.add(
     "Conv2D Conv3D DepthwiseConv2dNative",
     "pads wrongly where the stride is longer than the kernel",
     shared.skips_entries,
     pad_then_convolve,
 )
-FAULTS.distrusts("BiasAdd", "data_format=NCHW")
-FAULTS.distrusts("Conv2DBackpropInput", "data_format=NCHW")
-FAULTS.distrusts("Conv3DBackpropInputV2", "data_format=NCDHW")
-FAULTS.distrusts(f"GatherNd {shared.SCATTERS}", "bad_indices_policy=IGNORE")
+KERNELS.distrusts("BiasAdd", "data_format=NCHW")
+KERNELS.distrusts("Conv2DBackpropInput", "data_format=NCHW")
+KERNELS.distrusts("Conv3DBackpropInputV2", "data_format=NCDHW")
+KERNELS.distrusts(f"GatherNd {shared.SCATTERS}", "bad_indices_policy=IGNORE")
 FAULTS.distrusts("BatchMatMul BatchMatMulV2 Einsum", "T=int32 T=int64")
 FAULTS.distrusts("FloorMod", "T=float16 T=float32 T=float64")
-FAULTS.distrusts("Log LogSoftmax", "T=float64")
+KERNELS.distrusts("Log LogSoftmax", "T=float64")
 FAULTS.add("OneHot", "counts negative indices from the end")
 FAULTS.add(
     "ResizeBilinear",
@@ -219,7 +220,7 @@ def unsorted_segments(data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor, op: str
     return tf.minimum(result, data.dtype.max) if kind == "Min" else result
 
 
-def _is_not_full_size(node: Node) -> bool:
+def is_not_full_size(node: Node) -> bool:
     """tf2onnx takes the result to be the middle of all that the windows touch."""
     attrs, shape, given = node.attrs, node.output.shape, node.inputs[2].shape
     if not attrs["data_format"].endswith(b"C"):
@@ -242,7 +243,7 @@ def _is_not_full_size(node: Node) -> bool:
 @FAULTS.avoids(
     "Conv2DBackpropInput Conv3DBackpropInputV2",
     "ignores the padding, and shifts a result that the windows do not fill",
-    _is_not_full_size,
+    is_not_full_size,
 )
 def transpose_whole_then_cut(
     shape: tf.Tensor, kernel: tf.Tensor, x: tf.Tensor, op: str, attrs: AttrKey

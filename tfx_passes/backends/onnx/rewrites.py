@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfx_passes.backends.legality.shared_faults import is_folded
-from tfx_passes.backends.onnx.faults import FAULTS
+from tfx_passes.backends.onnx.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.slices import masks_in
@@ -139,6 +139,6 @@ def undoes_rounding(node: Node) -> bool:
     return is_half and node.output.dtype.is_floating and not is_folded(node.output)
 
 
-@FAULTS.avoids("Cast", "skips the rounding to float16", undoes_rounding)
+@KERNELS.avoids("Cast", "skips the rounding to float16", undoes_rounding)
 def cast_a_copy(x: tf.Tensor, DstT: tf.DType) -> tf.Tensor:
     return tf.cast(lasting_copy(x), DstT)

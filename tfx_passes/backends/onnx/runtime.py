@@ -37,7 +37,6 @@ def _as_command(argv: list[str]) -> Iterator[None]:
 
 
 def _open_signature(path: Path, signature: str) -> Run:
-    import onnxruntime
     import tf2onnx.convert
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -51,7 +50,13 @@ def _open_signature(path: Path, signature: str) -> Run:
         # Only tf2onnx's command line takes a SavedModel.
         with _as_command(["tf2onnx", *(f"--{key}={value}" for key, value in flags.items())]):
             tf2onnx.convert.main()
-        session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+        return _open_file(Path(file))
+
+
+def _open_file(file: Path) -> Run:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
 
     def run(feed: Arrays) -> Arrays:
@@ -77,4 +82,16 @@ def _open(path: Path, signatures: Sequence[str]) -> list[Run]:
 # ONNX has many ops for int64 only.
 ONNXRUNTIME = Runtime(
     "onnx", "onnxruntime", _open, ("tf2onnx", "onnxruntime"), widens_integers=True
+)
+ONNXRUNTIME_ON_FILE = Runtime(
+    "onnx",
+    "onnxruntime",
+    lambda file, _: [_open_file(file)],
+    ("onnx", "onnxruntime"),
+    opening=(
+        "import onnxruntime",
+        "session = onnxruntime.InferenceSession({file!r})",
+        "names = [output.name for output in session.get_outputs()]",
+    ),
+    calling="outputs = dict(zip(names, session.run(names, {feed})))",
 )

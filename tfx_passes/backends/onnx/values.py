@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfx_passes.analysis.ranges import range_of
 from tfx_passes.backends.legality import shared_faults as shared
-from tfx_passes.backends.onnx.faults import FAULTS
+from tfx_passes.backends.onnx.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.tensors import (
@@ -39,7 +39,7 @@ def _may_index_below_zero(node: Node) -> bool:
     return range_of(node.inputs[0 if node.op == "ScatterNd" else 1]).low < 0
 
 
-@FAULTS.avoids(
+@KERNELS.avoids(
     f"GatherV2 GatherNd {shared.SCATTERS}",
     "counts a negative index from the end, where TensorFlow raises",
     lambda node: node.attrs.get("bad_indices_policy") != b"IGNORE" and _may_index_below_zero(node),
@@ -60,10 +60,10 @@ def _may_sum_large_integers(node: Node) -> bool:
     )
 
 
-FAULTS.add("Sum Mean", "adds integers as floats", _may_sum_large_integers)
-FAULTS.add("Prod", "multiplies integers as floats", is_integer)
-FAULTS.distrusts("MaxPool Pow Pad MirrorPad", "T=uint32 T=uint64")
-FAULTS.distrusts("MaxPool Pow SegmentProd", "T=int32 T=int64")
+KERNELS.add("Sum Mean", "adds integers as floats", _may_sum_large_integers)
+KERNELS.add("Prod", "multiplies integers as floats", is_integer)
+KERNELS.distrusts("MaxPool Pow Pad MirrorPad", "T=uint32 T=uint64")
+KERNELS.distrusts("MaxPool Pow SegmentProd", "T=int32 T=int64")
 FAULTS.distrusts("BatchToSpaceND SpaceToBatchND", "T=int8 T=int16 T=int32 T=int64 T=uint64")
 
 
@@ -118,7 +118,7 @@ def decode_with_length_from_zero(*operands: tf.Tensor, op: str, attrs: AttrKey) 
     return [indices, labels, tf.maximum(shape, 0), scores]
 
 
-@FAULTS.avoids("MaxPool3D", "makes -inf finite", shared.may_have_minus_infinity)
+@KERNELS.avoids("MaxPool3D", "makes -inf finite", shared.may_have_minus_infinity)
 def pool_keeping_infinity(x: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
     (pooled,) = same_op(op, attrs, [x])
     (has_more,) = same_op(op, attrs, [tf.cast(x != -math.inf, x.dtype)])
@@ -132,7 +132,7 @@ def _may_average_nothing(node: Node) -> bool:
     return not all(shape[int(axis)] for axis in (range(shape.rank) if axes is None else axes))
 
 
-@FAULTS.avoids("Mean", "gives 0 for the mean of nothing", _may_average_nothing)
+@KERNELS.avoids("Mean", "gives 0 for the mean of nothing", _may_average_nothing)
 def mean_or_nan(x: tf.Tensor, axes: tf.Tensor, keep_dims: bool) -> tf.Tensor:
     count = tf.cast(tf.minimum(tf.size(x), 1), x.dtype)
     return tf.reduce_mean(x, axes, keep_dims) / count

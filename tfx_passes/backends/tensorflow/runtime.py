@@ -1,6 +1,8 @@
 """Running a SavedModel in TensorFlow."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfx_passes._tf_private import CancellationManager, CancellationManagerContext
 from tfx_passes.backends.runtime import Arrays, Run, Runtime, tags_of
 from tfx_passes.formats.disk.locating import for_tensorflow
 
@@ -38,6 +41,19 @@ class TensorFlowRun:
             for name, array in ((name, np.asarray(value)) for name, value in feed.items())
         }
         return _to_arrays(self.function(**tensors))
+
+
+@contextlib.contextmanager
+def cancelled_after(seconds: float) -> Iterator[None]:
+    """A function that is still running then raises ``tf.errors.CancelledError``."""
+    manager = CancellationManager()
+    timer = threading.Timer(seconds, manager.start_cancel)
+    timer.start()
+    try:
+        with CancellationManagerContext(manager):
+            yield
+    finally:
+        timer.cancel()
 
 
 def _open(path: Path, signatures: Sequence[str]) -> list[Run]:

@@ -24,8 +24,9 @@ from tfx_passes.lowerings.tensors import (
 from tfx_passes.ops.operands import channel_axis
 
 raw = tf.raw_ops
-FAULTS = Faults()
-shared.enter_converters(FAULTS)
+FAULTS, FILE_FAULTS = Faults(), Faults()  # By way of the converter, and of our own writer.
+KERNELS = Faults(FAULTS, FILE_FAULTS)
+shared.enter_converters(KERNELS)
 
 
 def _adds_axes_dynamically(node: Node) -> bool:
@@ -62,14 +63,14 @@ def _is_unlike_a_list_write(node: Node) -> bool:
     return not (is_one_row and rows.dtype in UPDATE_SLICE_DTYPES and start.dtype is tf.int32)
 
 
-FAULTS.add("XlaDynamicUpdateSlice", "was shown right only for one row", _is_unlike_a_list_write)
+KERNELS.add("XlaDynamicUpdateSlice", "was shown right only for one row", _is_unlike_a_list_write)
 
 
 def _has_open_channels(node: Node) -> bool:
     return node.inputs[0].shape[channel_axis(node.attrs["data_format"])] is None
 
 
-FAULTS.add(
+KERNELS.add(
     "Conv2D DepthwiseConv2dNative",
     "needs the number of channels; fix it with set-input-shapes",
     _has_open_channels,
@@ -79,26 +80,26 @@ FAULTS.add(
     "has this op only for a plain main diagonal",
     _is_off_the_main_diagonal,
 )
-FAULTS.add("RFFT RFFT2D", "needs a constant power of two", _has_odd_length)
+KERNELS.add("RFFT RFFT2D", "needs a constant power of two", _has_odd_length)
 FAULTS.add("Einsum", "takes only some equations and shapes")
-FAULTS.add(
+KERNELS.add(
     "Conv3D", "has no channels-first form", lambda node: node.attrs["data_format"] != b"NDHWC"
 )
-FAULTS.add(
+KERNELS.add(
     "SpaceToBatchND BatchToSpaceND",
     "takes only blocks over all inner axes of images or sequences",
     _has_unusual_blocks,
 )
-FAULTS.add(
+KERNELS.add(
     "ReverseV2",
     "crashes if there is no axis",
     lambda node: node.inputs[1].shape == [0],
     lambda x, _: x,
 )
-FAULTS.add(
+KERNELS.add(
     "Transpose", "garbles a scalar", lambda node: node.inputs[0].shape.rank == 0, lambda x, _: x
 )
-FAULTS.add("Fill", "fills with garbage", lambda node: node.output.dtype is tf.string)
+KERNELS.add("Fill", "fills with garbage", lambda node: node.output.dtype is tf.string)
 FAULTS.add(
     "TensorScatterAdd TensorScatterUpdate",
     "adds up repeated indices, and makes NaN of an infinity",
@@ -109,18 +110,18 @@ FAULTS.add(
     "rounds only to all of eight bits, around zero",
     shared.is_not_eight_bits,
 )
-FAULTS.distrusts("Slice StridedSlice", "Index=int16 Index=int64")
-FAULTS.distrusts("Equal NotEqual", "incompatible_shape_error=false")
-FAULTS.distrusts(
+KERNELS.distrusts("Slice StridedSlice", "Index=int16 Index=int64")
+KERNELS.distrusts("Equal NotEqual", "incompatible_shape_error=false")
+KERNELS.distrusts(
     "GatherNd ScatterNd TensorScatterAdd TensorScatterUpdate", "bad_indices_policy=IGNORE"
 )
-FAULTS.distrusts("Sum Mean Max Min MatMul Pow L2Loss", "T=float16")
-FAULTS.distrusts("FloorDiv TruncateDiv", "T=float32")
-FAULTS.distrusts("SelectV2", "T=float16")
+KERNELS.distrusts("Sum Mean Max Min MatMul Pow L2Loss", "T=float16")
+KERNELS.distrusts("FloorDiv TruncateDiv", "T=float32")
+KERNELS.distrusts("SelectV2", "T=float16")
 # Between two reshapes, the converter never ends.
 FAULTS.distrusts("BroadcastTo", "rank=6 rank=7 rank=8")
-FAULTS.distrusts("Pow", "T=int32")
-FAULTS.distrusts("LeakyRelu", "T=float16 T=float64")
+KERNELS.distrusts("Pow", "T=int32")
+KERNELS.distrusts("LeakyRelu", "T=float16 T=float64")
 FAULTS.add(
     "AddN BiasAddV1 CheckNumerics DivNoNan DynamicStitch EnsureShape Expm1 InvertPermutation IsInf "
     "Lgamma Log1p MulNoNan ParallelDynamicStitch QuantizeAndDequantizeV2 QuantizeAndDequantizeV4 "
@@ -128,7 +129,7 @@ FAULTS.add(
     "SigmoidGrad SoftmaxCrossEntropyWithLogits TanhGrad ToBool Xdivy Xlog1py Xlogy",
     "writes this in other ops, which fail on some shapes or values",
 )
-FAULTS.add(
+KERNELS.add(
     "ReverseV2",
     "reverses one axis at a time",
     lambda node: (node.inputs[1].shape.num_elements() or 0) > 1,
@@ -141,7 +142,7 @@ def _is_int64(node: Node) -> bool:
     return node.inputs[0].dtype is tf.int64
 
 
-@FAULTS.avoids("FloorDiv", "has no quotient of int64", _is_int64)
+@KERNELS.avoids("FloorDiv", "has no quotient of int64", _is_int64)
 def floor_divide_by_estimates(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """TFLite has the remainder of int64 but no quotient. Each float estimate adds 22 bits."""
     remainder, divisor = raw.FloorMod(x=x, y=y), tf.cast(y, tf.float32)
@@ -157,13 +158,13 @@ def floor_divide_by_estimates(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return tf.where(y == x.dtype.min, by_least, quotient)
 
 
-@FAULTS.avoids("TruncateDiv Div", "has no quotient of int64", _is_int64)
+@KERNELS.avoids("TruncateDiv Div", "has no quotient of int64", _is_int64)
 def truncate_divide(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     is_rounded = (raw.FloorMod(x=x, y=y) != 0) & ((x < 0) != (y < 0))
     return raw.FloorDiv(x=x, y=y) + tf.cast(is_rounded, x.dtype)
 
 
-@FAULTS.avoids("UnsortedSegmentSum", "cannot sum segments of int64", _is_int64)
+@KERNELS.avoids("UnsortedSegmentSum", "cannot sum segments of int64", _is_int64)
 def sum_by_scatter(data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     ids, count = tf.cast(ids, tf.int32), tf.cast(count, tf.int32)
     shape = [count + 1, *sizes(data)[rank(ids) :]]
@@ -171,7 +172,7 @@ def sum_by_scatter(data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor) -> tf.Tens
     return tf.cast(sums[:count], data.dtype)
 
 
-@FAULTS.avoids("Atan2", "does not broadcast in this op")
+@KERNELS.avoids("Atan2", "does not broadcast in this op")
 def atan2_of_vectors(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     y, x = broadcast(y, x)
     pair = tf.reshape(tf.stack([tf.reshape(y, [-1]), tf.reshape(x, [-1])]), [2, -1])
@@ -185,7 +186,7 @@ def _broadcasts_strings(node: Node) -> bool:
     )
 
 
-@FAULTS.avoids("Equal NotEqual", "finds no string equal to a scalar one", _broadcasts_strings)
+@KERNELS.avoids("Equal NotEqual", "finds no string equal to a scalar one", _broadcasts_strings)
 def compare_with_copies(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
     strings, scalar = (x, y) if rank(x) else (y, x)
     repeated = tf.gather(tf.reshape(scalar, [1]), tf.zeros(tf.shape(strings), tf.int32))
@@ -205,7 +206,7 @@ def _takes_nothing(node: Node) -> bool:
     return any(_ends_at_zero(Masks.of(node), ends, steps))
 
 
-@FAULTS.avoids("StridedSlice", "takes x[:0] for x[:]", _takes_nothing)
+@KERNELS.avoids("StridedSlice", "takes x[:0] for x[:]", _takes_nothing)
 def slice_from_one_to_one(
     x: tf.Tensor, begin: tf.Tensor, end: tf.Tensor, steps: tf.Tensor, attrs: AttrKey
 ) -> tf.Tensor:
@@ -266,7 +267,7 @@ FAULTS.add(
 )
 
 
-@FAULTS.avoids(
+@KERNELS.avoids(
     "NonMaxSuppressionV4 NonMaxSuppressionV5",
     "always pads, orders equal scores otherwise, and suppresses at the threshold itself",
 )

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.backends.legality.shared_faults import is_folded, numbers_of
-from tfx_passes.backends.tflite.faults import FAULTS
+from tfx_passes.backends.tflite.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node, Tensor, Value
 from tfx_passes.ir.kernels import AttrKey, evaluate
 from tfx_passes.lowerings.tensors import (
@@ -251,6 +251,6 @@ def minimum_by_select(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return tf.where(x < y, x, y)
 
 
-@FAULTS.avoids("Relu", "takes integers only in some shapes", is_integer)
+@KERNELS.avoids("Relu", "takes integers only in some shapes", is_integer)
 def relu_by_select(x: tf.Tensor) -> tf.Tensor:
     return masked(x > 0, x)

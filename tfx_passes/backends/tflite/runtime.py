@@ -1,5 +1,6 @@
 """Converting with builtin ops only, and running the result in LiteRT."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,13 @@ def _open(path: Path, signatures: Sequence[str]) -> list[Run]:
     converter = tf.lite.TFLiteConverter.from_saved_model(str(path), list(signatures), tags_of(path))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     interpreter = Interpreter(model_content=converter.convert())
+    return [functools.partial(_run, interpreter, name) for name in signatures]
+
+
+def _open_file(file: Path, signatures: Sequence[str]) -> list[Run]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_path=str(file))
     return [functools.partial(_run, interpreter, name) for name in signatures]
 
 
@@ -43,3 +51,12 @@ def _as_input(value: Any) -> Any:
 
 
 LITERT = Runtime("tflite", "LiteRT", _open, ("ai_edge_litert",))
+LITERT_ON_FILE = dataclasses.replace(
+    LITERT,
+    open=_open_file,
+    opening=(
+        "from ai_edge_litert.interpreter import Interpreter",
+        "run = Interpreter(model_path={file!r}).get_signature_runner({signature!r})",
+    ),
+    calling="outputs = run(**{feed})",
+)

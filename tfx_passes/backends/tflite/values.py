@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfx_passes.analysis.ranges import range_of
 from tfx_passes.backends.legality import shared_faults as shared
-from tfx_passes.backends.tflite.faults import FAULTS
+from tfx_passes.backends.tflite.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.tensors import clip, has_channels_last, is_float, masked, same_op
@@ -22,16 +22,16 @@ def _is_left_to_own_kernel(node: Node) -> bool:
     )
 
 
-FAULTS.add("MaxPool", "makes an infinite result finite", _is_left_to_own_kernel)
-shared.enter_common(FAULTS)
-FAULTS.add("Maximum Minimum", "passes over NaN", shared.may_lose_nan, shared.extreme_by_select)
+KERNELS.add("MaxPool", "makes an infinite result finite", _is_left_to_own_kernel)
+shared.enter_common(KERNELS)
+KERNELS.add("Maximum Minimum", "passes over NaN", shared.may_lose_nan, shared.extreme_by_select)
 
 
 def _may_be_near_the_largest(node: Node) -> bool:
     return _is_computed_late(node) and range_of(node.inputs[0]).high > 2.0**124
 
 
-@FAULTS.avoids("Sqrt Rsqrt", "is far off for the largest numbers", _may_be_near_the_largest)
+@KERNELS.avoids("Sqrt Rsqrt", "is far off for the largest numbers", _may_be_near_the_largest)
 def root_of_a_smaller_number(x: tf.Tensor, op: str) -> tf.Tensor:
     scale = 1 - 0.75 * tf.cast(x > 2.0**124, x.dtype)
     root = getattr(tf.raw_ops, op)(x=x * scale * scale)
@@ -42,7 +42,7 @@ def _may_be_zero(node: Node) -> bool:
     return range_of(node.inputs[0]).low <= 0 and not shared.is_folded(node.output)
 
 
-@FAULTS.avoids("Rsqrt", "gives NaN for 0", _may_be_zero)
+@KERNELS.avoids("Rsqrt", "gives NaN for 0", _may_be_zero)
 def reciprocal_root_with_pole(x: tf.Tensor) -> tf.Tensor:
     return tf.where(x == 0, tf.stop_gradient(1 / x), tf.math.rsqrt(x))
 
@@ -63,13 +63,13 @@ def _is_computed_late(node: Node) -> bool:
     return node.output.dtype.is_floating and not shared.is_folded(node.output)
 
 
-@FAULTS.avoids("Exp", "gives 0 for NaN, and overflows early", _is_computed_late)
+@KERNELS.avoids("Exp", "gives 0 for NaN, and overflows early", _is_computed_late)
 def exp_keeping_nan(x: tf.Tensor) -> tf.Tensor:
     is_huge = tf.cast(x > 88, x.dtype)
     return tf.where(tf.math.is_nan(x), x, tf.exp(x - is_huge) * (1 + (math.e - 1) * is_huge))
 
 
-@FAULTS.avoids(
+@KERNELS.avoids(
     "Log", "on some processors, stops at 88, also for infinity and NaN", _is_computed_late
 )
 def log_without_ceiling(x: tf.Tensor) -> tf.Tensor:
@@ -82,7 +82,7 @@ def _may_be_huge(node: Node) -> bool:
     return not range_of(node.inputs[0]).is_within(-1e3, 1e3)
 
 
-@FAULTS.avoids("Sigmoid", "gives NaN for huge numbers", _may_be_huge)
+@KERNELS.avoids("Sigmoid", "gives NaN for huge numbers", _may_be_huge)
 def bounded_sigmoid(x: tf.Tensor) -> tf.Tensor:
     return tf.sigmoid(clip(x, -200, 200))
 
@@ -91,14 +91,14 @@ def _may_be_far_from_zero(node: Node) -> bool:
     return _is_computed_late(node) and not range_of(node.inputs[0]).is_within(-100, 100)
 
 
-@FAULTS.avoids("Sin Cos", "loses the digits of large angles", _may_be_far_from_zero)
+@KERNELS.avoids("Sin Cos", "loses the digits of large angles", _may_be_far_from_zero)
 def on_seven_axes(x: tf.Tensor, op: str) -> tf.Tensor:
     """XNNPACK takes six at most, so it leaves this to the C library."""
     flat = tf.reshape(x, [1] * 6 + [-1])
     return tf.reshape(getattr(tf.raw_ops, op)(x=flat), tf.shape(x))
 
 
-@FAULTS.avoids("AvgPool", "makes NaN and infinities the largest numbers", _is_computed_late)
+@KERNELS.avoids("AvgPool", "makes NaN and infinities the largest numbers", _is_computed_late)
 def pool_both_signs(x: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
     """The two results are opposites, unless both were NaN."""
     result, opposite = (unclamped(y, op=op, attrs=attrs) for y in (x, -x))
@@ -127,7 +127,7 @@ def _has_spare_taps(node: Node) -> bool:
     return is_depthwise and is_padded and shared.is_folded(kernel) and not is_quantized
 
 
-@FAULTS.avoids(
+@KERNELS.avoids(
     "Conv2D DepthwiseConv2dNative", "spreads a NaN beyond the windows that hold it", _has_spare_taps
 )
 def tap_by_tap(x: tf.Tensor, kernel: tf.Tensor, attrs: AttrKey) -> tf.Tensor:
@@ -149,7 +149,7 @@ def _runs_without_xnnpack(node: Node) -> bool:
     return not (has_weights and shared.is_folded(node.inputs[1]))
 
 
-@FAULTS.avoids(
+@KERNELS.avoids(
     f"{shared.FILTERED} BatchMatMul BatchMatMulV2 BatchMatMulV3 MatMul Pow",
     "makes an infinite result finite",
     _runs_without_xnnpack,

@@ -19,7 +19,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Staged:
-    """Where to write for now: an empty folder, and files that do not exist yet."""
+    """Where to write for now: an empty folder for a SavedModel, and files that do not exist yet."""
 
     model: Path
     graph_def: Path | None = None
@@ -57,6 +57,47 @@ def staged_outputs(
         yield Staged(folder, graph_def_file, report_file, html_file)
         for path in filter(None, (folder, graph_def_file, report_file, html_file)):
             copy_permissions(Path(source), path)
+
+
+def ending_of(file: PathLike) -> str:
+    """Which kind of file ``convert`` is to write."""
+    if (ending := Path(file).suffix.lower()) not in (".tflite", ".onnx"):
+        raise UsageError(
+            f"the output {os.fspath(file)!r} must end in .tflite or .onnx; for a SavedModel, use "
+            "'transform'"
+        )
+    return ending
+
+
+def state_file(file: PathLike) -> Path:
+    """Where the first values of a converted model's state are."""
+    return Path(f"{os.fspath(file)}.state.npz")
+
+
+@contextlib.contextmanager
+def staged_conversion(
+    source: PathLike, file: PathLike, report: PathLike | None = None
+) -> Iterator[Staged]:
+    """Like ``staged_outputs``, for a single file and the ``state_file`` that may come with it."""
+    for path in (Path(file), state_file(file)):
+        check_destination(Path(source), path)
+    _check_replaceable({"report": report})
+    paths = {"input": source, "output": file, "state": state_file(file), "report": report}
+    _check_apart({what: Path(path) for what, path in paths.items() if path})
+    with _staged_file(report) as report_file, _staged_file(file) as model:
+        assert model is not None
+        yield Staged(model, report=report_file)
+        for path in (model, state_file(model), report_file):
+            if path and path.exists():
+                copy_permissions(Path(source), path)
+        if state_file(model).exists():
+            Path(file).absolute().parent.mkdir(parents=True, exist_ok=True)
+            state_file(model).rename(state_file(file))
+
+
+def bytes_in(path: Path) -> int:
+    """The size of a file, or of all the files in a folder."""
+    return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
 
 
 def write_page(source: PathLike, destination: PathLike, make: Callable[[], str]) -> None:

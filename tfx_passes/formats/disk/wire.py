@@ -37,15 +37,21 @@ def _pieces(message: Any) -> list[bytes]:
         if field.name in names:
             for child in [content] if hasattr(content, "DESCRIPTOR") else content:
                 inner = _pieces(child)
-                tag = _varint(field.number << 3 | _LENGTH_DELIMITED)
-                pieces += [tag + _varint(sum(map(len, inner))), *inner]
+                pieces += [field_head(field.number, sum(map(len, inner))), *inner]
             message.ClearField(field.name)
     return [message.SerializeToString(deterministic=True), *pieces]
 
 
-def _varint(number: int) -> bytes:
+def field_head(number: int, size: int, is_padded: bool = False) -> bytes:
+    """What comes before a field of ``size`` bytes. A padded one is as long for any size."""
+    if size > PROTO_LIMIT:
+        raise EncodeError("the message is larger than 2 GB")
+    return _varint(number << 3 | _LENGTH_DELIMITED) + _varint(size, 5 * is_padded)
+
+
+def _varint(number: int, least_length: int = 0) -> bytes:
     encoded = bytearray()
-    while number > 0x7F:
+    while number > 0x7F or len(encoded) + 1 < least_length:
         encoded.append(number & 0x7F | 0x80)
         number >>= 7
     return bytes([*encoded, number])

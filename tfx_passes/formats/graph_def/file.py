@@ -25,7 +25,7 @@ class GraphDefFile(FileFormat):
     suffixes = (".pb", ".pbtxt")
     takes_outputs = True
 
-    def export(self, file: Path, folder: Path, outputs: Collection[str]) -> list[str]:
+    def export(self, file: Path, folder: Path, outputs: Collection[str], trust: bool) -> list[str]:
         return _wrap_graph_def(file, outputs, folder)
 
 

@@ -28,6 +28,7 @@ from tfx_passes.formats.saved_model.interface import (
 from tfx_passes.formats.saved_model.objects import update_objects
 from tfx_passes.formats.saved_model.retyping import make_float32
 from tfx_passes.formats.saved_model.saver import Saver
+from tfx_passes.formats.saved_model.shared_constants import share_constants, unshare_constants
 from tfx_passes.ir import Module
 from tfx_passes.ir.attrs import declare_foreign_ops
 from tfx_passes.ir.clone import separate_control_flow
@@ -68,7 +69,7 @@ def read_saved_model(path: str | os.PathLike[str], skim: bool = False) -> SavedM
         if meta_graph.saver_def.restore_op_name:
             checkpoint = Checkpoint(folder)
             attach_state(named, meta_graph, checkpoint)
-        named.module.functions()
+        unshare_constants(named.module)
     except (UsageError, InvalidGraphError, DecodeError) as error:
         raise ModelError(f"{str(folder)!r} is not a valid SavedModel: {error}") from None
     except (AttributeError, KeyError):
@@ -111,6 +112,7 @@ def write_saved_model(model: SavedModel, folder: Path) -> list[str]:
         if checkpoint:
             checkpoint.verify()
 
+    share_constants(module)
     # The IR still reads the old nodes, which outlive their removal from the message.
     versions = meta_graph.graph_def.versions
     meta_graph.ClearField("graph_def")
@@ -137,7 +139,7 @@ def write_saved_model(model: SavedModel, folder: Path) -> list[str]:
             f"{_WARM_UP_FILE.as_posix()} was left out, since the signatures changed; "
             "record new requests"
         )
-    _write_initial_state(module, folder)
+    write_initial_state(module, folder / INITIAL_STATE_FILE)
     try:
         if saver:
             saver.describe(meta_graph, names)
@@ -179,11 +181,11 @@ def _drop_other_meta_graphs(model: SavedModel) -> None:
             del graphs[index]
 
 
-def _write_initial_state(module: Module, folder: Path) -> None:
+def write_initial_state(module: Module, path: Path) -> None:
     if module.initial_state:
-        (folder / INITIAL_STATE_FILE).parent.mkdir(exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         # np.savez takes the names as keywords, some of which are its own.
-        with zipfile.ZipFile(folder / INITIAL_STATE_FILE, "w") as archive:
+        with zipfile.ZipFile(path, "w") as archive:
             for name, tensor in module.initial_state.items():
                 array = (
                     tensor.numpy().astype(bytes) if tensor.dtype == tf.string else tensor.numpy()

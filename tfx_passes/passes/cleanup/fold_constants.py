@@ -1,15 +1,17 @@
 """The ``fold-constants`` pass."""
 
+import functools
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import tensorflow as tf
 
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.shapes import Fact, Shapes
+from tfx_passes.analysis.weights import computation, readers
 from tfx_passes.ir import Branch, Builder, Module, Node, Tensor, Value
 from tfx_passes.ir.kernels import Operand, evaluate, infer_shapes, public_attrs
 from tfx_passes.ir.regions import BRANCH_OPS, has_v1_control_flow
@@ -34,7 +36,8 @@ class FoldConstants(Pass):
         if true: f(x) else: g(x)         ->    f(x)
 
     Ops with effects are never run, and neither are random ops or those with a custom gradient.
-    A result may take as much room as its operands do, or `max-bytes` if that is more.
+    A result may take the room that its operands give up, or `max-bytes` if that is more. So a
+    weight that other ops read too is never stored a second time.
     """
 
     name = "fold-constants"
@@ -44,7 +47,7 @@ class FoldConstants(Pass):
 
     def run(self, module: Module, context: Context) -> None:
         while True:
-            folder = _Folder(self.max_bytes, context.shapes, context.effects)
+            folder = _Folder(self.max_bytes, context.shapes, context.effects, module)
             apply_rules(folder.rules(), context)
             if not folder.has_shown_more:
                 return
@@ -55,12 +58,23 @@ class _Folder:
     max_bytes: int
     shapes: Shapes
     effects: Effects
+    module: Module
     # A branch was taken apart, or a constant was found, from which more shapes may follow.
     has_shown_more: bool = False
+    # What was computed from large constants, so that equal nodes get the very same tensors.
+    _results: dict[Hashable, list[Tensor]] = field(default_factory=dict)
+    # Those of them that several nodes are to get. Their readers are known only in the next round.
+    _unsettled: set[Tensor] = field(default_factory=set)
+
+    @functools.cached_property
+    def _computations(self) -> dict[Tensor, list[Hashable | None]]:
+        return {w: list(map(computation, nodes)) for w, nodes in readers(self.module).items()}
 
     def rules(self) -> Iterator[Rule]:
         yield Rule(Op(BRANCH_OPS), self._decide, "branches decided", if_protected="skip")
         yield Rule(Op(None, where=self._is_work), self._fold, "nodes folded", if_protected="skip")
+        products = Op(traits.MATRIX_PRODUCTS, where=_turned_weights)
+        yield Rule(products, _read_turned, "transposes absorbed", if_protected="skip")
 
     def _is_work(self, node: Node) -> bool:
         if node.op in _NOT_FOLDED or node.has_custom_gradient:
@@ -76,6 +90,10 @@ class _Folder:
         known = [_known_integers(value, self.shapes[value]) for value in node.outputs]
         tensors = [tensor for tensor in known if tensor is not None]
         if len(tensors) < len(known):
+            if not all(value.constant() for value in node.inputs):
+                return None
+            if context.needs.takes_graph_as_is:
+                node.attrs[traits.UNFOLDED_MARK] = True  # It goes with the node if that is folded.
             tensors = self._evaluate(node)
             self.has_shown_more |= any(map(_tells_shapes, tensors, node.outputs))
         return _as_constants(node, tensors) if tensors else None
@@ -83,8 +101,7 @@ class _Folder:
     def _evaluate(self, node: Node) -> list[Tensor]:
         operands = [tensor for value in node.inputs if (tensor := value.constant()) is not None]
         if (
-            len(operands) < len(node.inputs)
-            or node.callees()
+            node.callees()
             or _COMPILER_DEPENDENT.fullmatch(node.op)
             or traits.QUANTIZATION_MARKS.fullmatch(node.op)
             or any(v.dtype in (tf.variant, tf.resource) for v in (*node.inputs, *node.outputs))
@@ -93,12 +110,65 @@ class _Folder:
         size = _result_bytes(node, operands)
         if size is None:
             return []
-        if size > max(self.max_bytes, sum(tensor.stored_bytes for tensor in operands)):
-            raise DeclineError(f"its result would take {size} bytes; raise max-bytes to fold it")
-        results = evaluate(node, operands)
-        if results is None:
-            raise DeclineError("its kernel fails on these constants, or may not be run now")
-        return results
+        if size <= self.max_bytes:
+            return _evaluated(node, operands)
+        if _changes_nothing(node):
+            self.has_shown_more = True
+            self._unsettled.add(operands[0])
+            return operands[:1]
+        if (key := computation(node)) not in self._results:
+            if not self._unsettled.isdisjoint(operands):
+                return []
+            if size > sum(map(self._room_from, operands)):
+                raise DeclineError(
+                    f"its result would take {size} bytes; raise max-bytes to fold it"
+                )
+            self._results[key] = _evaluated(node, operands)
+            if any(self._computations.get(tensor, []).count(key) > 1 for tensor in operands):
+                self._unsettled.update(self._results[key])
+                self.has_shown_more = True
+        return self._results[key]
+
+    def _room_from(self, operand: Tensor) -> int:
+        """A weight goes only if all its readers are folded, so they share its room."""
+        computations = {1} if operand.is_small else set(self._computations.get(operand, [1]))
+        return 0 if None in computations else operand.stored_bytes // len(computations)
+
+
+def _evaluated(node: Node, operands: list[Tensor]) -> list[Tensor]:
+    results = evaluate(node, operands)
+    if results is None:
+        raise DeclineError("its kernel fails on these constants, or may not be run now")
+    return results
+
+
+def _changes_nothing(node: Node) -> bool:
+    if node.op == "Transpose":
+        order = node.inputs[1].constant()
+        return order is not None and order.numpy().tolist() == list(range(order.size))
+    if node.op not in traits.RESHAPES | traits.COPIES - traits.NUMERIC_CHECKS:
+        return False
+    return bool(node.output.shape.is_fully_defined() and node.output.shape == node.inputs[0].shape)
+
+
+def _turned_weights(product: Node) -> Value | None:
+    """The real matrix whose transpose, which was not folded, is the second factor."""
+    node = product.inputs[1].source().node
+    while not node.is_protected and _changes_nothing(node):
+        node = node.inputs[0].source().node
+    if node.op != "Transpose" or node.is_protected or node.output.dtype.is_complex:
+        return None
+    weights, order = (value.constant() for value in node.inputs)
+    is_turned = weights and not weights.is_small and order and order.numpy().tolist() == [1, 0]
+    return node.inputs[0] if is_turned else None
+
+
+def _read_turned(product: Node, context: Context) -> bool:
+    weights, flag = _turned_weights(product), traits.MATRIX_PRODUCTS[product.op][1]
+    assert weights is not None
+    product.set_input(1, weights)
+    product.attrs[flag] = not product.attrs[flag]
+    return True
 
 
 def _tells_shapes(tensor: Tensor, value: Value) -> bool:

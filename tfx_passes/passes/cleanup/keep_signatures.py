@@ -24,15 +24,23 @@ class KeepSignatures(Pass):
 
     The Python objects, other functions and training ops go, so this changes what the model
     offers. It runs only when named, or as part of `freeze` and the targets without variables.
-    `keep-signatures{only=serve,embed}` drops the other signatures too.
+    `keep-signatures{only=serve,embed}` drops the other signatures too. With `main`, it keeps
+    just one: by default `serving_default`, or the only one.
     """
 
     name = "keep-signatures"
 
     only: str = ""
+    main: bool = False
 
     def run(self, module: Module, context: Context) -> None:
         kept = chosen_signatures(module, self.only.split(","), self.name)
+        if self.main and len(kept) > 1:
+            if "serving_default" not in kept:
+                raise UsageError(
+                    f"the model has the signatures {list(kept)}; pick one with --signature"
+                )
+            kept = {"serving_default": kept["serving_default"]}
         if reason := why_not_reducible(dataclasses.replace(module, signatures=kept)):
             context.declined(module.graph.exit, reason)
             return
@@ -40,6 +48,9 @@ class KeepSignatures(Pass):
         module.signatures = kept
         if dropped and module.signatures_only:
             drop_unserved(module)
+        for function in module.functions() if context.needs.takes_graph_as_is else ():
+            if function.attrs.pop("_implements", None):  # No converter is going to fuse it.
+                function.sealed &= not module.signatures_only
         reduce_to_signatures(module, context)
         context.changed("signatures dropped", len(dropped))
 

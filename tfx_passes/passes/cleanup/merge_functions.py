@@ -1,12 +1,9 @@
 """The ``merge-functions`` pass."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
-
-import tensorflow as tf
 
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.ir import Call, Function, Module, Node, Tensor, Value, regions_in
@@ -69,7 +66,6 @@ class _Numbering:
     def __init__(self, effects: Effects) -> None:
         self._effects = effects
         self._numbers: dict[Hashable, int] = {}
-        self._digests: dict[Tensor, bytes] = {}
         self.twins: dict[Function, Function] = {}
 
     def twin_of(self, function: Function) -> Function:
@@ -113,11 +109,7 @@ class _Numbering:
             return self.twin_of(value)
         # Large tensors compare by identity, but folding makes each function its own copy.
         is_weight = isinstance(value, Tensor) and value.is_plain and not value.is_small
-        if not is_weight or value.dtype == tf.string:
-            return exact(value)
-        if value not in self._digests:
-            self._digests[value] = hashlib.sha256(value.numpy().tobytes()).digest()
-        return value.dtype, value.shape, self._digests[value]
+        return (value.dtype, value.shape, value.digest) if is_weight else exact(value)
 
 
 def _type(value: Value) -> Hashable:

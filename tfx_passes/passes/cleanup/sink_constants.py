@@ -17,8 +17,7 @@ class SinkConstants(RulePass):
         w = const; while (h, w): h @ w    ->    while (h): w = const; h @ w
 
     Converters fuse and fold only what is constant where it is used, and TFLite computes
-    `relu(x @ w)` wrongly when `w` is not. A constant used in several functions is stored once
-    for each.
+    `relu(x @ w)` wrongly when `w` is not. A large constant is still stored only once.
     """
 
     name = "sink-constants"

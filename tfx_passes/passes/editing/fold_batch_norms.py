@@ -1,6 +1,5 @@
 """The ``fold-batch-norms`` pass."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,7 +8,8 @@ import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import is_handle
-from tfx_passes.ir import Builder, Function, Module, Node, Value
+from tfx_passes.analysis.weights import LARGE_BYTES, readers
+from tfx_passes.ir import Builder, Function, Module, Node, Tensor, Value
 from tfx_passes.ops import traits
 from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.editing.affine import FREEZE_FIRST, LINEAR_OPS, Chain, Chains
@@ -43,6 +43,7 @@ class FoldBatchNorms(Pass):
             for node in function.sorted_nodes()
             if node.op in LINEAR_OPS
         ]
+        _spare_shared_weights(found, module)
         foldable = [chain for chain in found if chain.weights is not None]
         folded = {node for chain in foldable for node in chain.steps}
         reasons = {node: reason for chain in found for node, reason in chain.reasons.items()}
@@ -61,6 +62,22 @@ _NOTHING_BEFORE = (
     "no convolution or matrix product comes right before it in its function; "
     "if one is in a call, run 'inline' first"
 )
+
+
+def _spare_shared_weights(chains: list[Chain], module: Module) -> None:
+    """Large weights are scaled only if all their readers get the same new ones."""
+    scaled = {chain.linear: chain for chain in chains if chain.weights is not None}
+    for tensor, nodes in readers(module).items() if scaled else ():
+        own = [scaled[n] for n in nodes if n in scaled and n.inputs[1].constant() is tensor]
+        is_agreed = len(own) == len(nodes) and all(
+            np.array_equal(chain.scale, own[0].scale) for chain in own
+        )
+        for chain in own if tensor.nbytes >= LARGE_BYTES and not is_agreed else ():
+            chain.weights = None
+            reason = (
+                f"other ops read the weights of {chain.linear.name!r}, which would be stored twice"
+            )
+            chain.reasons |= dict.fromkeys(chain.steps, reason)
 
 
 def _nearby(values: list[Value]) -> Iterator[Node]:
@@ -116,8 +133,8 @@ class _Weights:
         self._made: dict[tuple[Function, object], Value] = {}
 
     def provide(self, chain: Chain) -> Value:
-        array = np.ascontiguousarray(chain.weights)
-        content = array.dtype, array.shape, hashlib.sha256(array.view(np.uint8).data).digest()
+        array = Tensor.of(np.ascontiguousarray(chain.weights))
+        content = array.dtype, array.shape, array.digest
 
         def within(function: Function) -> Value:
             if (function, content) not in self._made:

@@ -1,0 +1,30 @@
+"""What reads each large constant, in all functions."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from tfx_passes.ir import Module, Node, Tensor
+from tfx_passes.ir.kernels import public_attrs
+from tfx_passes.ops import traits
+
+LARGE_BYTES = 2**13  # A second copy of anything less costs next to nothing.
+
+
+def computation(node: Node) -> Hashable | None:
+    """Equal for nodes that compute the same from constants alone; None for any other node."""
+    operands = tuple(value.constant() for value in node.inputs)
+    if None in operands or node.callees() or not node.outputs:
+        return None
+    return node.op, public_attrs(node.attrs), operands
+
+
+def readers(module: Module) -> dict[Tensor, list[Node]]:
+    """For each constant that is not small, the nodes that need its entries."""
+    found = defaultdict(list)
+    for function in module.functions():
+        for node in (*function.nodes, function.exit):
+            if node.op not in traits.IDENTITIES and node.op not in traits.SHAPE_QUERIES:
+                for tensor in {value.constant() for value in node.inputs}:
+                    if tensor and not tensor.is_small:
+                        found[tensor].append(node)
+    return found

@@ -1,0 +1,31 @@
+"""What ``convert`` does for an ``.onnx`` file."""
+
+from tfx_passes.backends.backend import Backend
+from tfx_passes.backends.onnx import ONNX
+from tfx_passes.backends.onnx.file.legality import LEGALITY
+from tfx_passes.backends.onnx.file.serialize import OPSET, write_onnx
+from tfx_passes.backends.onnx.runtime import ONNXRUNTIME_ON_FILE
+from tfx_passes.backends.pieces import LOWER_LISTS, LOWER_OPS_FOR_FILE
+from tfx_passes.backends.tensorflow.frozen import FREEZE_FOR_CONVERTER
+from tfx_passes.rewriting.context import Needs
+
+ONNX_FILE = Backend(
+    "onnx",
+    f"is an ONNX model of opset {OPSET}, with one signature",
+    (
+        *FREEZE_FOR_CONVERTER,
+        "nchw-to-nhwc",
+        *LOWER_LISTS,
+        "case-to-if",
+        "separate-draws",
+        "sink-constants",
+        *LOWER_OPS_FOR_FILE,
+    ),
+    ONNXRUNTIME_ON_FILE,
+    ONNX.obstacles,
+    LEGALITY,
+    Needs(collects_by="scan_outputs", takes_graph_as_is=True),
+    required=("separate-draws", "keep-assertions"),
+    write=write_onnx,
+    has_one_signature=True,
+)

@@ -1,0 +1,28 @@
+"""What our writer turns into builtins that LiteRT computes rightly."""
+
+import dataclasses
+
+from tfx_passes.backends.legality.forms import read_table
+from tfx_passes.backends.tflite.faults import FILE_FAULTS
+from tfx_passes.backends.tflite.file import (
+    arithmetic,  # noqa: F401 - These enter the emitters.
+    measured,
+    products,  # noqa: F401
+)
+from tfx_passes.backends.tflite.legality import LEGALITY as CONVERTER_LEGALITY
+from tfx_passes.backends.writing.layers import is_outside_gelu
+
+FILE_FAULTS.add("Erfc", "has this op only as part of a GELU", is_outside_gelu)
+FILE_FAULTS.add("StridedSlice", "misplaces a new axis", lambda node: node.attrs["new_axis_mask"])
+FILE_FAULTS.distrusts("ConcatV2 GatherV2", "fed=axis")
+FILE_FAULTS.distrusts("Conv2DBackpropInput", "dilations=many padding=EXPLICIT")
+FILE_FAULTS.distrusts("MaxPool", "padding=EXPLICIT")
+FILE_FAULTS.distrusts(
+    "AvgPool BiasAdd Conv2D Conv2DBackpropInput DepthToSpace DepthwiseConv2dNative MaxPool "
+    "SpaceToDepth",
+    "data_format=NCHW data_format=NCHW_VECT_C",
+)
+
+LEGALITY = dataclasses.replace(
+    CONVERTER_LEGALITY, shown=read_table(measured.TABLE), faults=FILE_FAULTS, newer={}
+)

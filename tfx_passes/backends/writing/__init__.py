@@ -1,0 +1,1 @@
+"""What the writers of ``.tflite`` and ``.onnx`` files share."""

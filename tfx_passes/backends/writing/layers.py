@@ -1,0 +1,70 @@
+"""Layers that TensorFlow spells in several ops, and that a runtime has one fast op for."""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfx_passes.backends.legality.shared_faults import numbers_of
+from tfx_passes.ir import Node
+from tfx_passes.ops.traits import ADDS
+from tfx_passes.rewriting.patterns import Op
+
+
+def _number(wanted: float) -> Op:
+    def is_wanted(node: Node) -> bool:
+        numbers = numbers_of(node.output) if node.output.shape.rank == 0 else None
+        return bool(numbers and math.isclose(numbers[0], wanted, rel_tol=1e-7))
+
+    return Op("Const", where=is_wanted)
+
+
+def _is_single(node: Node) -> bool:
+    return node.output.dtype is tf.float32
+
+
+def _has_one_user(node: Node) -> bool:
+    return len(node.output.users) == 1
+
+
+_ERFC = Op("Erfc", Op("Mul", Op("Neg", "x"), _number(math.sqrt(0.5))), where=_has_one_user)
+# As `tf.nn.gelu` writes it.
+GELU = Op("Mul", Op("Mul", _number(0.5), "x"), _ERFC, where=_is_single)
+
+
+def is_outside_gelu(erfc: Node) -> bool:
+    return not any(GELU.match(user) for user in erfc.output.users)
+
+
+def _over_last_axis(operand: Op | str, name: str | None = None) -> Op:
+    def is_last(node: Node) -> bool:
+        x, axes = node.inputs
+        return node.attrs["keep_dims"] and numbers_of(axes) in ([-1], [(x.shape.rank or 0) - 1])
+
+    return Op("Mean", operand, Op("Const"), name=name, where=is_last)
+
+
+_MEAN = _over_last_axis("x", "mean")
+_STOPPED = Op("StopGradient", _MEAN)
+_CENTRED = Op("Sub", "x", _STOPPED)
+# `tf.nn.moments` subtracts the square of the mean's rounding error.
+_CORRECTED = Op(
+    "Sub", _over_last_axis(Op("Square", _CENTRED)), Op("Square", _over_last_axis(_CENTRED))
+)
+_VARIANCES = (
+    Op("Maximum", _CORRECTED, _number(0)),
+    _over_last_axis(Op("SquaredDifference", "x", _STOPPED)),
+)
+# What is added to `x * factor`, in tf-keras and in Keras 3.
+_SHIFTS: tuple[Callable[[Op], Op], ...] = (
+    lambda factor: Op("Sub", "offset", Op("Mul", _MEAN, factor)),
+    lambda factor: Op(ADDS, Op("Mul", Op("Neg", _MEAN), factor), "offset"),
+)
+
+
+def _layer_norm(variance: Op, shift: Callable[[Op], Op]) -> Op:
+    factor = Op("Mul", Op("Rsqrt", Op(ADDS, variance, "epsilon")), "scale", name="factor")
+    return Op(ADDS, Op("Mul", "x", factor), shift(factor), where=_is_single)
+
+
+LAYER_NORMS = [_layer_norm(variance, shift) for variance in _VARIANCES for shift in _SHIFTS]

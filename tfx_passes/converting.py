@@ -1,0 +1,211 @@
+"""From any model to a checked ``.tflite`` or ``.onnx`` file."""
+
+import dataclasses
+import functools
+import gc
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf.message import EncodeError
+
+from tfx_passes.backends import FILE_BACKENDS, Backend
+from tfx_passes.checking.blame import blame
+from tfx_passes.checking.check import failure_message
+from tfx_passes.checking.comparison import check_tolerance
+from tfx_passes.checking.consumers import DEFAULT_SIGNATURE, open_file
+from tfx_passes.checking.cuts import find_cut
+from tfx_passes.checking.draws import Specs
+from tfx_passes.checking.edits import DROPPED, Edits
+from tfx_passes.checking.files import FileCheck
+from tfx_passes.checking.given import Given, Inputs, read_inputs
+from tfx_passes.checking.interface import common_specs
+from tfx_passes.checking.reference import Reference
+from tfx_passes.checking.trust import require_harmless
+from tfx_passes.errors import CheckError, RefusedError, UsageError, printable
+from tfx_passes.formats.disk.locating import locate
+from tfx_passes.formats.disk.outputs import (
+    PathLike,
+    bytes_in,
+    ending_of,
+    staged_conversion,
+    state_file,
+)
+from tfx_passes.formats.live import as_path
+from tfx_passes.formats.saved_model.model import read_saved_model, write_initial_state
+from tfx_passes.formats.sources import as_saved_model
+from tfx_passes.ir import Module, format_type
+from tfx_passes.manager import PassManager
+from tfx_passes.pages.outline import outline_of
+from tfx_passes.rewriting.options import Options
+from tfx_passes.rewriting.passes import Passes
+from tfx_passes.rewriting.report import FileReport, PassReport
+
+progress = logging.getLogger("tfx_passes")
+
+
+def convert(
+    src: Any,
+    dst: PathLike,
+    passes: Passes | None = None,
+    capacity: int | None = None,
+    inputs: Inputs | None = None,
+    quantize: str | None = None,
+    check: bool = True,
+    trust: bool = False,
+    *,
+    signature: str | None = None,
+    tolerance: float | None = None,
+    outputs: Iterable[str] = (),
+) -> FileReport:
+    """Write the model ``src`` to the new file ``dst``, which ends in ``.tflite`` or ``.onnx``.
+
+    ``src`` is a path that ``transform_saved_model`` reads, a Keras model, a ``tf.Module`` or a
+    ``tf.function``. ``passes`` run first. A ``.tflite`` has every signature, and an ``.onnx`` has
+    ``serving_default`` or the only one; ``signature`` picks another. If the model has state, its
+    first values go to ``dst + ".state.npz"``.
+
+    ``check`` runs the file and the original, on ``inputs`` and on seeded calls, and raises
+    ``CheckError`` with nothing written unless they agree within the relative ``tolerance``. Each of
+    ``inputs`` is a dict of arrays or an ``.npz`` file. Without ``trust``, it raises
+    ``RefusedError`` for a model that could write files or run Python.
+
+    The report's ``usage`` is Python code that calls the file.
+    """
+    if quantize is not None:
+        raise UsageError(f"this release has no quantize={quantize!r}; leave it out")
+    ending_of(dst)
+    examples = read_inputs(inputs)
+    settings = {"inputs": examples, "tolerance": tolerance} if check else {}
+    options = Options(
+        passes, capacity=capacity, outputs=outputs, check=check, trust=trust, signature=signature,
+        **settings,
+    )  # fmt: skip
+    with (
+        as_path(src, [example.arrays for example in examples]) as path,
+        staged_conversion(locate(path), dst) as staged,
+    ):
+        return convert_into(path, staged.model, Path(dst), options)
+
+
+def convert_into(path: Path, file: Path, destination: Path, options: Options) -> FileReport:
+    """The work of ``convert``. ``file`` is going to be renamed to ``destination``."""
+    backend = FILE_BACKENDS[ending_of(destination)]
+    if missing := backend.runtime.missing_modules():
+        raise UsageError(
+            f"writing .{backend.name} files needs {' and '.join(missing)}; install this package "
+            f"with its [{backend.name}] extra, as in pip install '.[{backend.name}]'"
+        )
+    check_tolerance(options.tolerance)
+    given = read_inputs(options.inputs)
+    with as_saved_model(path, options.outputs, options.trust) as (source, notes):
+        written = _write(source, file, backend, options)
+        gc.collect()  # The graph's nodes refer to each other, and hold on to folded weights.
+        report = written.report
+        if notes:
+            report.passes.insert(0, PassReport("read", notes=notes))
+            report.shown_passes += 1
+        report.bytes_before, report.bytes_after = bytes_in(locate(path)), bytes_in(file)
+        report.usage = _usage(written, backend, destination)
+        report.checks = ["NOT run, so the file was not compared with the model"]
+        if options.check:
+            report.checks = _check(source, file, written, given, options)
+    return report
+
+
+@dataclass(frozen=True)
+class _Written:
+    """All that is kept of the graph, whose memory the check needs."""
+
+    report: FileReport
+    manager: PassManager
+    edits: Edits
+    inputs: dict[str, Specs]  # Of each signature, with the state.
+    state: list[str]
+
+
+def _write(source: Path, file: Path, backend: Backend, options: Options) -> _Written:
+    progress.info("reading %s", source)
+    model = read_saved_model(source)
+    if options.check and not options.trust:
+        require_harmless(model)
+    module, names = model.module, list(model.module.signatures)
+    if options.signature or backend.has_one_signature:
+        first = f"keep-signatures{{only={options.signature or ''} main=true}}"
+        backend = dataclasses.replace(backend, passes=(first, *backend.passes))
+    manager, before = PassManager(options, backend), outline_of(module, [])
+    run = manager.run(module, functools.partial(find_cut, source, manager))
+    report = FileReport(**vars(run), shown_passes=len(manager.passes))
+    report.before, report.after = before, outline_of(module, [])
+    progress.info("writing the file")
+    assert backend.write is not None
+    try:
+        backend.write(module, file)
+    except EncodeError:
+        raise RefusedError("the file would pass 2 GB; cut the model into parts") from None
+    write_initial_state(module, state_file(file))
+    return _Written(
+        report, manager, Edits.of(module, names), _inputs_of(module), [*module.initial_state]
+    )
+
+
+def _inputs_of(module: Module) -> dict[str, Specs]:
+    return {
+        name: {
+            key: tf.TensorSpec(v.shape, v.dtype.base_dtype) for key, v in signature.inputs.items()
+        }
+        for name, signature in module.signatures.items()
+    }
+
+
+def _check(
+    source: Path, file: Path, written: _Written, given: list[Given], options: Options
+) -> list[str]:
+    backend, edits, tolerance = written.manager.target, written.edits, options.tolerance
+    assert backend is not None
+    specs = {
+        name: {key: spec for key, spec in inputs.items() if key not in written.state}
+        for name, inputs in written.inputs.items()
+    }
+    result = None
+    try:
+        reference = Reference(source, common_specs(source, specs, edits), given, thorough=True)
+        gc.collect()  # The original is unloaded before the file is opened.
+        opener = functools.partial(open_file, backend.runtime, file, written.inputs)
+        result = FileCheck(reference, backend.runtime, opener, tolerance, edits)
+        sentences = result.sentences()
+    except CheckError as error:
+        cause = str(error)
+        for wrong in [o for o in result.comparison.outputs if o.problem][:1] if result else ():
+            cause += f"; {blame(reference, written.manager, wrong, tolerance)}"
+        raise CheckError(failure_message(cause, options, edits)) from error
+    others = {name: why for name, why in edits.left_out.items() if why != DROPPED}
+    return [
+        *(f"not compared: signature {name!r} {why}" for name, why in others.items()),
+        *sentences,
+    ]
+
+
+def _usage(written: _Written, backend: Backend, file: Path) -> str:
+    name = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in written.inputs else next(iter(written.inputs))
+    specs = written.inputs[name]
+    state = [key for key in specs if key in written.state]
+    lines = [line.format(file=str(file), signature=name) for line in backend.runtime.opening]
+    fed = {key: spec for key, spec in specs.items() if key not in state}
+    types = ", ".join(format_type(spec.dtype, spec.shape) for spec in fed.values())
+    lines.append(
+        f"inputs = {{{', '.join(f'{key!r}: ...' for key in fed)}}}" + f"  # {types}" * bool(fed)
+    )
+    if state:
+        lines.insert(0, "import numpy")
+        lines.append(f"first = numpy.load({str(state_file(file))!r})")
+        lines.append(f"state = {{name: first[name] for name in {state!r}}}")
+    lines.append(backend.runtime.calling.format(feed="inputs | state" if state else "inputs"))
+    if state:
+        lines.append(
+            "state = {name: outputs['next_' + name] for name in state}  # For the next call."
+        )
+    return "\n".join(map(printable, lines))
