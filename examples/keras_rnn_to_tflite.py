@@ -1,14 +1,15 @@
-"""A Keras LSTM that TFLite's converter refuses, transformed and then run in LiteRT.
+"""A Keras LSTM that TFLite's converter refuses, converted and then run in LiteRT.
 
 Needs the ``tflite`` extra. The same from a shell:
 
-    tfx-passes transform lstm/ out/ --target=tflite --check
+    tfx-passes convert lstm/ lstm.tflite
 """
 
 import contextlib
 import os
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -30,8 +31,8 @@ def make_model() -> keras.Model:
     return keras.Model(x, keras.layers.Dense(3)(keras.layers.LSTM(16, return_sequences=True)(x)))
 
 
-def convert(folder: Path) -> bytes:
-    """The stock converter, with builtin ops only."""
+def stock_converter(folder: Path) -> bytes:
+    """With builtin ops only."""
     with converter_silenced():
         return tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
 
@@ -52,30 +53,24 @@ def converter_silenced():
 def main() -> None:
     model = make_model()
     with tempfile.TemporaryDirectory() as scratch:
-        original, transformed = Path(scratch, "lstm"), Path(scratch, "out")
+        original, file = Path(scratch, "lstm"), Path(scratch, "lstm.tflite")
         model.export(str(original), verbose=False)
 
         print("1. The stock converter, on a Keras LSTM with a dynamic batch size and length")
         try:
-            convert(original)
+            stock_converter(original)
             print("   converted it")
         except Exception as error:  # noqa: BLE001 (its exception class is private)
             reason = str(error).partition("error: ")[2].splitlines()[0]
             print(f"   refused: {reason.rpartition('): ')[2]}")
 
-        print("\n2. tfx_passes.transform_saved_model(original, transformed, target='tflite')")
-        report = tfx_passes.transform_saved_model(original, transformed, target="tflite")
-        for entry in report.passes:
-            if entry.name in ("freeze", "lower-tensor-lists"):
-                changes = ", ".join(f"{count} {what}" for what, count in entry.changes.items())
-                print(f"   {entry.name}: {changes}")
-        print(f"   {report.nodes_before} nodes before, {report.nodes_after} after")
+        print("\n2. tfx_passes.convert(model, 'lstm.tflite')")
+        with converter_silenced():
+            report = tfx_passes.convert(model, file)
+        print(textwrap.indent(str(report), "   "))
+        flatbuffer = file.read_bytes()
 
-        print("\n3. The stock converter, on the result")
-        flatbuffer = convert(transformed)
-        print(f"   converted it to {len(flatbuffer):,} bytes of builtin ops")
-
-    print("\n4. LiteRT against Keras")
+    print("\n3. LiteRT against Keras")
     with converter_silenced():
         run = Interpreter(model_content=flatbuffer).get_signature_runner("serving_default")
     rng = np.random.default_rng(0)

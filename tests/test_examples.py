@@ -11,8 +11,8 @@ def test_the_keras_rnn_is_refused_then_converts_and_agrees(capsys):
     runpy.run_path(str(EXAMPLES / "keras_rnn_to_tflite.py"), run_name="__main__")
     output = capsys.readouterr().out
     assert re.search("refused: .*TensorList", output)
-    assert "lower-tensor-lists" in output
-    errors = [float(error) for error in re.findall(r"largest error (\S+)", output)]
+    assert "in LiteRT, 2 outputs agree" in output
+    errors = [float(error) for error in re.findall(r": largest error (\S+)", output)]
     assert len(errors) == 4
     assert max(errors) < 1e-5
 

@@ -33,6 +33,7 @@ from tfx_passes.backends.legality.lower_ops import LowerOps
 from tfx_passes.backends.onnx.draws import SeparateDraws
 from tfx_passes.backends.onnx.lstm import ExposeLstmToOnnx
 from tfx_passes.backends.onnx.prepare import PrepareForOnnx
+from tfx_passes.backends.onnx.weights import HoistSharedWeights
 from tfx_passes.backends.placement.partition import Partition
 from tfx_passes.backends.tflite.infinities import HideInfinities
 from tfx_passes.backends.tflite.pin_transposes import PinTransposes
@@ -49,6 +50,7 @@ from tfx_passes.passes.cleanup.keep_signatures import KeepSignatures
 from tfx_passes.passes.cleanup.merge_functions import MergeFunctions
 from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.cleanup.sink_constants import SinkConstants
+from tfx_passes.passes.cleanup.unflatten_products import UnflattenProducts
 from tfx_passes.passes.editing.batch.relax_batch import RelaxBatch
 from tfx_passes.passes.editing.cut import Cut
 from tfx_passes.passes.editing.expose import Expose
@@ -79,12 +81,13 @@ _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
     ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,
     ExposeLstmToOnnx, FoldBatchNorms, FoldConstants, FormTpuClusters, ForwardListValues, Freeze,
     FunctionalizeControlFlow, FuseLoops, FuseLstm, HalfToFloat, HideInfinities, HoistInvariants,
+    HoistSharedWeights,
     InferShapes, Inline, InlineTables, KeepAssertions, KeepSignatures, LiftResources, LowerOps,
     LowerTensorLists, MergeFunctions, MergeSlices, NchwToNhwc, PadGrowingCarries, Partition,
     PinTransposes, PipelineLoops, PrepareForOnnx, PrepareForTflite, PrepareForXla, Prune,
     QuantizeWeights, RecomputeLoops, RelaxBatch, Rename, SafeSelectGradients, SeparateDraws,
     SetInputShapes, SimplifyBranches, SimplifyLoops, SinkConstants, StateToIo, StripAsserts,
-    StripDevices, StripTpu, UnrollLoops, VectorizeMaps,
+    StripDevices, StripTpu, UnflattenProducts, UnrollLoops, VectorizeMaps,
 )}  # fmt: skip
 
 _SPEC = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*")

@@ -13,6 +13,7 @@ import tensorflow as tf
 from google.protobuf.message import EncodeError
 
 from tfx_passes.backends import FILE_BACKENDS, Backend
+from tfx_passes.backends.backend import served_nodes
 from tfx_passes.checking.blame import blame
 from tfx_passes.checking.check import failure_message
 from tfx_passes.checking.comparison import check_tolerance
@@ -39,10 +40,11 @@ from tfx_passes.formats.saved_model.model import read_saved_model, write_initial
 from tfx_passes.formats.sources import as_saved_model
 from tfx_passes.ir import Module, format_type
 from tfx_passes.manager import PassManager
+from tfx_passes.ops.state import only_logs
 from tfx_passes.pages.outline import outline_of
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.passes import Passes
-from tfx_passes.rewriting.report import FileReport, PassReport
+from tfx_passes.rewriting.report import FileReport
 
 progress = logging.getLogger("tfx_passes")
 
@@ -106,8 +108,7 @@ def convert_into(path: Path, file: Path, destination: Path, options: Options) ->
         gc.collect()  # The graph's nodes refer to each other, and hold on to folded weights.
         report = written.report
         if notes:
-            report.passes.insert(0, PassReport("read", notes=notes))
-            report.shown_passes += 1
+            report.tell_first("read", notes)
         report.bytes_before, report.bytes_after = bytes_in(locate(path)), bytes_in(file)
         report.usage = _usage(written, backend, destination)
         report.checks = ["NOT run, so the file was not compared with the model"]
@@ -140,6 +141,8 @@ def _write(source: Path, file: Path, backend: Backend, options: Options) -> _Wri
     run = manager.run(module, functools.partial(find_cut, source, manager))
     report = FileReport(**vars(run), shown_passes=len(manager.passes))
     report.before, report.after = before, outline_of(module, [])
+    if prints := [node.name for node in served_nodes(module) if only_logs(node.op, node.attrs)]:
+        report.tell_first("write", [f"a file cannot print, so it lacks {prints}"])
     progress.info("writing the file")
     assert backend.write is not None
     try:

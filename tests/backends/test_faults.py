@@ -12,7 +12,7 @@ from controlflow.tensor_lists.xla_ops import update_slice
 from tests.search import trial
 from tests.search.case import FEEDS, Case
 from tests.support import normal
-from tfx_passes.backends import BACKENDS
+from tfx_passes.backends import BACKENDS, FILE_BACKENDS
 
 raw, v1, inf, nan = tf.raw_ops, tf.compat.v1, math.inf, math.nan
 f32, i32, i64 = (lambda v, t=t: np.array(v, t) for t in (np.float32, np.int32, np.int64))
@@ -542,15 +542,16 @@ def case_of(name, function, *feeds):
 
 
 def verdicts_on(target, cases):
-    found = trial.try_each(lambda some: trial.try_together(BACKENDS[target], some), cases)
+    found = trial.try_each(lambda some: trial.try_together(trial.ROUTES[target], some), cases)
     return {case.text: verdict for case, verdict in zip(cases, found, strict=True)}
 
 
-@pytest.mark.parametrize("target", ALL.split())
+@pytest.mark.parametrize("target", [*ALL.split(), *FILE_BACKENDS])
 def test_each_has_its_right_value(target):
+    """A file of ``convert`` is held to the cases of its target."""
     cases = []
     for name, (targets, function, feed, value) in FAULTS.items():
-        if target in targets.split():
+        if target.lstrip(".") in targets.split():
             cases.append(case_of(name, function, feed))
             (expected,) = cases[-1].expected[0]
             if value is not None:
@@ -560,7 +561,7 @@ def test_each_has_its_right_value(target):
     assert verdicts == dict.fromkeys(verdicts, trial.OK)
 
 
-@pytest.mark.parametrize("target", BOTH.split())
+@pytest.mark.parametrize("target", [*BOTH.split(), *FILE_BACKENDS])
 def test_what_raises_in_tensorflow_raises_in_the_consumer(target):
     cases = [case_of(name, *entry) for name, entry in ERRORS.items()]
     assert all(case.failing_feeds for case in cases)
@@ -608,11 +609,6 @@ def test_the_search_sees_the_faults_of_a_stock_consumer():
             lambda x: tf.strings.as_string(x, precision=2),
             f32([1.5]),
             "AsString.*ignores the format",
-        ),
-        (
-            lambda x: tf.nn.ctc_greedy_decoder(x, [2], blank_index=0)[0][0].values,
-            normal(2, 1, 3),
-            "CTCGreedyDecoder.*last class for the blank",
         ),
         (tf.unique, np.ones(3), "Unique.*float64"),
         (lambda x: tf.math.top_k(x, 2).values, np.ones(3), "TopKV2.*float64.*double-to-float"),

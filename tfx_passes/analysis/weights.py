@@ -28,3 +28,21 @@ def readers(module: Module) -> dict[Tensor, list[Node]]:
                     if tensor and not tensor.is_small:
                         found[tensor].append(node)
     return found
+
+
+def equal_constants(module: Module) -> list[list[Node]]:
+    """The groups of large Const nodes that hold the same.
+
+    In a model that keeps its objects, only the copies that passes made count.
+    """
+    alike, groups = defaultdict(list), defaultdict(list)
+    for node in (node for function in module.functions() for node in function.nodes):
+        is_read = module.signatures_only or node.proto is None
+        is_free = node.op == "Const" and is_read and not node.is_protected
+        if is_free and (tensor := node.attrs["value"]).stored_bytes >= LARGE_BYTES:
+            alike[tensor.dtype, tensor.shape].append(node)
+    for spec, nodes in alike.items():
+        for node in nodes if len(nodes) > 1 else ():
+            tensor = node.attrs["value"]
+            groups[spec, tensor.digest if module.signatures_only else tensor].append(node)
+    return [nodes for nodes in groups.values() if len(nodes) > 1]

@@ -15,6 +15,7 @@ from tfx_passes.ir import Function, Module, Node, ancestors
 from tfx_passes.ir.module import callees_first
 from tfx_passes.ir.op_defs import op_def
 from tfx_passes.ops import traits
+from tfx_passes.ops.state import only_logs
 from tfx_passes.rewriting.context import Needs
 from tfx_passes.rewriting.report import Declined, Report
 
@@ -92,7 +93,14 @@ class Backend:
 
     def _never_run(self, function: Function) -> set[Node]:
         found = _left_to_converter(function) if self.folds else set()
-        return found | _only_for_assertions(function) if self.folds or self.write else found
+        dropped = {node for node in function.nodes if self.drops(node)}
+        return found | _with_what_only_they_need(function, dropped)
+
+    def drops(self, node: Node) -> bool:
+        """Whether the consumer's file goes without this node, which has no results."""
+        if node.op == "Assert":  # `keep-assertions` makes up for that.
+            return self.folds or self.write is not None
+        return self.write is not None and only_logs(node.op, node.attrs)
 
     def explain(self, module: Module, report: Report, cut: str | None = None) -> list[str]:
         """Why the pipeline left blockers: in the words of the pass that declined, if one did."""
@@ -151,14 +159,13 @@ def _left_to_converter(function: Function) -> set[Node]:
     return found
 
 
-def _only_for_assertions(function: Function) -> set[Node]:
-    nodes = function.sorted_nodes()
-    checks = {node for node in nodes if node.op == "Assert"}
-    for node in reversed(nodes):
+def _with_what_only_they_need(function: Function, nodes: set[Node]) -> set[Node]:
+    found = set(nodes)
+    for node in reversed(function.sorted_nodes()):
         users = [user for value in node.outputs for user in value.users]
-        if users and checks.issuperset(users):
-            checks.add(node)
-    return checks
+        if users and found.issuperset(users):
+            found.add(node)
+    return found
 
 
 def name_of(spec: str) -> str:

@@ -38,4 +38,4 @@ UNFUSE_LSTMS = "lower-ops{ops=BlockLSTM,BlockLSTMV2}"  # That makes lists, so it
 # Simplifying shows more constants, which some rules need and some consumers mind.
 LOWER_OPS = ("lower-ops", *SIMPLIFY, "lower-ops", "keep-assertions", "lower-ops", "prune")
 # A file gets no further folding.
-LOWER_OPS_FOR_FILE = (*LOWER_OPS, "fold-constants", "lower-ops", "prune")
+LOWER_OPS_FOR_FILE = ("unflatten-products", *LOWER_OPS, "fold-constants", "lower-ops", "prune")

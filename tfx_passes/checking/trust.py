@@ -8,7 +8,7 @@ from tfx_passes.ir import Node, ancestors, region_of
 from tfx_passes.ir.module import callees_first
 from tfx_passes.ir.op_defs import op_def
 from tfx_passes.lowerings.table import all_lowerings
-from tfx_passes.ops.state import UNDECLARED_EFFECTS, stays_inside
+from tfx_passes.ops.state import UNDECLARED_EFFECTS, only_logs, stays_inside
 from tfx_passes.passes.cleanup.keep_signatures import serving_nodes
 
 
@@ -28,10 +28,8 @@ def require_harmless(model: SavedModel) -> None:
 
 def _may_reach_outside(node: Node) -> bool:
     definition = op_def(node.op)
-    if region_of(node) or stays_inside(node.op):
+    if region_of(node) or stays_inside(node.op) or only_logs(node.op, node.attrs):
         return False
-    if node.op == "PrintV2":
-        return bool(node.attrs["output_stream"].startswith(b"file://"))
     # A custom op may do anything, whether or not it says so.
     is_known = hasattr(tf.raw_ops, node.op) or node.op in all_lowerings()
     return not (definition and is_known) or definition.is_stateful or node.op in UNDECLARED_EFFECTS

@@ -132,6 +132,16 @@ def batch_to_space(x: tf.Tensor, block: tf.Tensor, margins: tf.Tensor) -> tf.Ten
     return x
 
 
+@lowers("BatchToSpace")
+def batch_to_squares(x: tf.Tensor, margins: tf.Tensor, block_size: int) -> tf.Tensor:
+    return tf.batch_to_space(x, [block_size] * 2, margins)
+
+
+@lowers("Empty", applies=lambda node: node.attrs["init"] and node.output.dtype.is_numeric)
+def zeros(shape: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return tf.fill(shape, tf.zeros([], dtype))
+
+
 @lowers("MirrorPad")
 def mirror(x: tf.Tensor, margins: tf.Tensor, mode: bytes) -> tf.Tensor:
     repeats_edge = int(mode == b"SYMMETRIC")

@@ -61,6 +61,11 @@ def matrix_product(
     return einsum(a, b, equation=f"...{left},...{right}->...ik".encode())
 
 
+@lowers("SparseMatMul")
+def dense_product(a: tf.Tensor, b: tf.Tensor, transpose_a: bool, transpose_b: bool) -> tf.Tensor:
+    return tf.matmul(tf.cast(a, tf.float32), tf.cast(b, tf.float32), transpose_a, transpose_b)
+
+
 def _contract(operands: list[tuple[tf.Tensor, Labels]], result: Labels) -> tf.Tensor:
     reduced = []
     for number, (x, labels) in enumerate(operands):

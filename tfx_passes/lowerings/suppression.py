@@ -1,9 +1,11 @@
 """Non-maximum suppression."""
 
+import math
+
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import lowers
-from tfx_passes.lowerings.tensors import masked, sizes
+from tfx_passes.lowerings.tensors import clip, column, masked, sizes
 
 
 @lowers("NonMaxSuppressionV2", "NonMaxSuppressionV3")
@@ -90,3 +92,50 @@ def suppress_softly(
     results = [chosen, masked(slots < count, tf.gather(final, chosen))]
     results = [tf.stop_gradient(y if pad_to_max_output_size else y[:count]) for y in results]
     return [*results, count]
+
+
+@lowers("CombinedNonMaxSuppression")
+def suppress_in_each_class(
+    boxes: tf.Tensor,
+    scores: tf.Tensor,
+    class_limit: tf.Tensor,
+    limit: tf.Tensor,
+    *thresholds: tf.Tensor,
+    pad_per_class: bool,
+    clip_boxes: bool,
+) -> list[tf.Tensor]:
+    """A loop over the images and classes, and then the best of each image's boxes."""
+    batch, count, classes = sizes(scores)
+    rows, kept = batch * classes, tf.minimum(class_limit, count)
+    boxes = tf.broadcast_to(tf.transpose(boxes, [0, 2, 1, 3]), [batch, classes, count, 4])
+    boxes = tf.reshape(boxes, [rows, count, 4])
+    scores = tf.reshape(tf.transpose(scores, [0, 2, 1]), [rows, count])
+
+    def step(row: tf.Tensor, positions: tf.Tensor) -> list[tf.Tensor]:
+        chosen, found = tf.raw_ops.NonMaxSuppressionV4(
+            boxes=tf.gather(boxes, row),
+            scores=tf.gather(scores, row),
+            max_output_size=kept,
+            iou_threshold=thresholds[0],
+            score_threshold=thresholds[1],
+            pad_to_max_output_size=True,
+        )
+        own = masked(tf.range(kept) < found, row * count + chosen, -1)
+        return [row + 1, tf.where(column(tf.range(rows) == row), own, positions)]
+
+    start = [tf.constant(0), tf.fill([rows, kept], -1)]
+    _, positions = tf.while_loop(lambda row, _: row < rows, step, start)
+    size = tf.minimum(limit, class_limit * classes) if pad_per_class else limit
+    # Position -1 stands for the padding, which comes first in each list of values.
+    candidates = tf.concat(
+        [tf.reshape(positions, [batch, classes * kept]), tf.fill([batch, size], -1)], 1
+    )
+    ranked = tf.gather(tf.concat([[-math.inf], tf.reshape(scores, [-1])], 0), candidates + 1)
+    best = tf.gather(candidates, tf.math.top_k(ranked, size).indices, batch_dims=1)
+    corners = tf.gather(tf.pad(tf.reshape(boxes, [-1, 4]), [[1, 0], [0, 0]]), best + 1)
+    results = [
+        clip(corners, 0, 1) if clip_boxes else corners,
+        tf.gather(tf.pad(tf.reshape(scores, [-1]), [[1, 0]]), best + 1),
+        tf.cast(tf.maximum(best, 0) // count % classes, tf.float32),
+    ]
+    return [*map(tf.stop_gradient, results), tf.reduce_sum(tf.cast(best >= 0, tf.int32), 1)]

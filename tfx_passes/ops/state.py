@@ -1,6 +1,8 @@
 """Ops with effects, and ops on variables and tables."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from tfx_passes.ops import traits
 
@@ -71,6 +73,11 @@ _STAYS_INSIDE = re.compile(
     r"|DestroyResourceOp|DisableCopyOnRead|(Destroy)?TemporaryVariable|Empty|Cudnn\w+"
     r"|SampleDistortedBoundingBox\w*|NonDeterministicInts"
 )
+
+
+def only_logs(op: str, attrs: Mapping[str, Any]) -> bool:
+    """Whether this is a ``tf.print`` to the console."""
+    return op == "PrintV2" and not attrs["output_stream"].startswith(b"file://")
 
 
 def stays_inside(op: str) -> bool:

@@ -94,6 +94,10 @@ class FileReport(Report):
     usage: str = ""  # Python code that calls the file.
     shown_passes: int = 0
 
+    def tell_first(self, step: str, notes: list[str]) -> None:
+        self.passes.insert(0, PassReport(step, notes=notes))
+        self.shown_passes += 1
+
     def __str__(self) -> str:
         lines = self._between_checks(_pass_lines(self.passes[: self.shown_passes]))
         return "\n".join(map(printable, lines))

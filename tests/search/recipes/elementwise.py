@@ -89,6 +89,8 @@ def truth(d):
 @recipe("Cast")
 def cast(d):
     """A float that the new type cannot hold gives no defined result."""
+    if d.chance(0.3):
+        d.set(DstT=d.choice([tf.int8, tf.int16, tf.uint8, tf.uint16, tf.uint32, tf.uint64]))
     target = d.attrs["DstT"]
     if d.chance(0.7) or not (d.T.is_floating and target.is_floating):
         d.set(Truncate=False)

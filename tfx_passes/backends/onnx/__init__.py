@@ -38,6 +38,8 @@ ONNX = Backend(
         "case-to-if",
         "separate-draws",
         *LOWER_OPS,
+        "hoist-shared-weights",
+        "lower-ops",
         "prepare-for-onnx",
     ),
     ONNXRUNTIME,

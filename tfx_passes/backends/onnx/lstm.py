@@ -51,7 +51,8 @@ class ExposeLstmToOnnx(RulePass):
 
     def rules(self, context: Context) -> Iterator[Rule]:
         loops = (loop for function in context.module.functions() for loop in loops_in(function))
-        cells = {loop.node: cell for loop in loops if (cell := _cell_of(loop))}
+        found = (cell for cell in map(cell_of, loops) if cell)
+        cells = {cell.loop.node: cell for cell in found if NATIVE_LIST_MARK not in cell.write.attrs}
         if not cells:
             return
         calls, shapes = context.calls, context.shapes
@@ -68,17 +69,18 @@ class ExposeLstmToOnnx(RulePass):
 
 
 @dataclass
-class _Cell:
+class Cell:
     loop: Loop
     read: Node
     write: Node
     weighted: list[Node]  # Each has a constant as its second operand.
+    step: Step
 
 
-def _cell_of(loop: Loop) -> _Cell | None:
+def cell_of(loop: Loop) -> Cell | None:
     """The loop's cell, if its gates are split from ``x @ W + h @ R + b`` just as Keras does it."""
     writes = [node for node in loop.body.nodes if node.op == "TensorListSetItem"]
-    if len(writes) != 1 or NATIVE_LIST_MARK in writes[0].attrs:
+    if len(writes) != 1:
         return None
     (write,) = writes
     step = _CELL.step(write.inputs[2].node)
@@ -104,7 +106,7 @@ def _cell_of(loop: Loop) -> _Cell | None:
         and carried.get(write.inputs[0]) is write.output
         and results.count(write.output) == 1
     )
-    return _Cell(loop, x.node, write, weighted) if is_right else None
+    return Cell(loop, x.node, write, weighted, step) if is_right else None
 
 
 def _is_in_keras_order(step: Step) -> bool:
@@ -123,7 +125,7 @@ def _is_in_keras_order(step: Step) -> bool:
     )
 
 
-def _takes_every_step(cell: _Cell, shapes: Shapes, counting: Counting) -> bool:
+def _takes_every_step(cell: Cell, shapes: Shapes, counting: Counting) -> bool:
     loop, params = cell.loop, cell.loop.body.params
     source, target = (params.index(node.inputs[0]) for node in (cell.read, cell.write))
     trips, reserve = counting.exact_trips(loop), loop.operands[target].node
@@ -160,7 +162,7 @@ def _takes_every_step(cell: _Cell, shapes: Shapes, counting: Counting) -> bool:
     )
 
 
-def _expose(cell: _Cell) -> None:
+def _expose(cell: Cell) -> None:
     loop, function = cell.loop, cell.loop.node.function
     outside, numbers = Builder(function, loop.node.name), itertools.count(len(function.nodes))
     for node in cell.weighted:
@@ -178,7 +180,7 @@ def _expose(cell: _Cell) -> None:
         node.attrs[NATIVE_LIST_MARK] = next(numbers)
 
 
-def _stack_every_step(cell: _Cell, makers: list[Node], stack: Node) -> None:
+def _stack_every_step(cell: Cell, makers: list[Node], stack: Node) -> None:
     """ONNX's op gives every step's output, so collect them all and then take the last."""
     builder = Builder.replacing(stack)
     makers[1].set_input(1, splice(Builder(stack.function, stack.name), _count, makers[0].inputs[0]))

@@ -262,7 +262,7 @@ def _is_not_soft(node: Node) -> bool:
     return node.op.endswith("V4") or numbers_of(node.inputs[5]) == [0]
 
 
-FAULTS.add(
+KERNELS.add(
     "NonMaxSuppressionV5", "orders equal scores otherwise", lambda node: not _is_not_soft(node)
 )
 

@@ -65,7 +65,7 @@ class HideInfinities(RulePass):
 
 
 def _opaque_zero() -> tf.Tensor:
-    fraction = tf.raw_ops.RandomUniform(shape=[1], dtype=tf.float32, seed=1, seed2=1)
+    fraction = tf.raw_ops.RandomUniform(shape=[1], dtype=tf.float32)
     return tf.reshape(tf.cast(fraction, tf.int32), [])
 
 

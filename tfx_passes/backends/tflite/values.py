@@ -87,11 +87,7 @@ def bounded_sigmoid(x: tf.Tensor) -> tf.Tensor:
     return tf.sigmoid(clip(x, -200, 200))
 
 
-def _may_be_far_from_zero(node: Node) -> bool:
-    return _is_computed_late(node) and not range_of(node.inputs[0]).is_within(-100, 100)
-
-
-@KERNELS.avoids("Sin Cos", "loses the digits of large angles", _may_be_far_from_zero)
+@KERNELS.avoids("Sin Cos", "loses the digits of large angles", _is_computed_late)
 def on_seven_axes(x: tf.Tensor, op: str) -> tf.Tensor:
     """XNNPACK takes six at most, so it leaves this to the C library."""
     flat = tf.reshape(x, [1] * 6 + [-1])
@@ -158,3 +154,19 @@ def unclamped(*operands: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
     (result,) = same_op(op, attrs, operands)
     largest = result.dtype.max
     return masked(result != -largest, masked(result != largest, result, math.inf), -math.inf)
+
+
+def _may_be_seeded_anew(node: Node) -> bool:
+    """LiteRT prepares an op again after a size was computed or changed, and that resets it."""
+    if not (node.attrs["seed"] or node.attrs["seed2"]):
+        return False
+    nodes = (*(param.node for param in node.function.params), *node.function.nodes)
+    computed = [value for other in nodes if other.op != "Const" for value in other.outputs]
+    return any(v.dtype.is_integer or not v.shape.is_fully_defined() for v in computed)
+
+
+@KERNELS.avoids(
+    "Multinomial RandomStandardNormal RandomUniform", "repeats seeded numbers", _may_be_seeded_anew
+)
+def without_seed(*operands: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
+    return same_op(op, attrs, operands, seed=0, seed2=0)[0]

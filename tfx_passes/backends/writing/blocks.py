@@ -162,8 +162,10 @@ class Block:
 
     def _standing_for(self, value: Value, wire: Wire) -> Wire:
         """``wire``, or a copy that has what is known of the value's shape."""
+        if value.dtype is tf.variant:  # The wire has a list's elements, or one of them.
+            return wire
         if wire.name and not (wire.constant or wire.shape.is_subtype_of(value.shape)):
-            if value.dtype is tf.variant or not wire.shape.is_compatible_with(value.shape):
+            if not wire.shape.is_compatible_with(value.shape):
                 return wire
             wire = self.emitters.copy(self, wire)
         if not wire.name:

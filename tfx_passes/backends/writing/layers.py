@@ -1,7 +1,6 @@
 """Layers that TensorFlow spells in several ops, and that a runtime has one fast op for."""
 
 import math
-from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -55,16 +54,17 @@ _VARIANCES = (
     Op("Maximum", _CORRECTED, _number(0)),
     _over_last_axis(Op("SquaredDifference", "x", _STOPPED)),
 )
-# What is added to `x * factor`, in tf-keras and in Keras 3.
-_SHIFTS: tuple[Callable[[Op], Op], ...] = (
-    lambda factor: Op("Sub", "offset", Op("Mul", _MEAN, factor)),
-    lambda factor: Op(ADDS, Op("Mul", Op("Neg", _MEAN), factor), "offset"),
-)
 
 
-def _layer_norm(variance: Op, shift: Callable[[Op], Op]) -> Op:
+def _layer_norms(variance: Op) -> list[Op]:
+    """As tf-keras and the releases of Keras 3 write it."""
     factor = Op("Mul", Op("Rsqrt", Op(ADDS, variance, "epsilon")), "scale", name="factor")
-    return Op(ADDS, Op("Mul", "x", factor), shift(factor), where=_is_single)
+    terms: list[tuple[Op, Op | str]] = [
+        (Op("Mul", "x", factor), Op("Sub", "offset", Op("Mul", _MEAN, factor))),
+        (Op("Mul", "x", factor), Op(ADDS, Op("Mul", Op("Neg", _MEAN), factor), "offset")),
+        (Op("Mul", Op("Sub", "x", _MEAN), factor), "offset"),
+    ]
+    return [Op(ADDS, *pair, where=_is_single) for pair in terms]
 
 
-LAYER_NORMS = [_layer_norm(variance, shift) for variance in _VARIANCES for shift in _SHIFTS]
+LAYER_NORMS = [pattern for variance in _VARIANCES for pattern in _layer_norms(variance)]

@@ -4,37 +4,23 @@ A function cannot read another's constants. So each calls a function that only r
 TensorFlow and the converters inline. Passes never see those calls.
 """
 
-from collections import defaultdict
-
-from tfx_passes.analysis.weights import LARGE_BYTES
+from tfx_passes.analysis.weights import equal_constants
 from tfx_passes.ir import Builder, Function, Module, Node
 from tfx_passes.ir.names import Namer
 
-_MARK = "_tfx_shared_constant"
+_MARK = "_tfx_shared"  # On the Const, since loaders reject unknown attributes of functions.
 
 
 def share_constants(module: Module) -> None:
-    """In a model that keeps its objects, only copies that passes made count as the same."""
-    functions, copies = module.functions(), defaultdict(list)
-    for node in (node for function in functions for node in function.nodes):
-        is_read = module.signatures_only or node.proto is None
-        is_free = node.op == "Const" and is_read and not node.is_protected
-        if is_free and (tensor := node.attrs["value"]).stored_bytes >= LARGE_BYTES:
-            copies[tensor.dtype, tensor.shape].append(node)
-    names = Namer(function.name for function in functions)
-    for alike in (nodes for nodes in copies.values() if len(nodes) > 1):
-        equal = defaultdict(list)
-        for node in alike:
-            tensor = node.attrs["value"]
-            equal[tensor.digest if module.signatures_only else tensor].append(node)
-        for nodes in (nodes for nodes in equal.values() if len(nodes) > 1):
-            # A model's fingerprint needs the names of its functions to end in a number.
-            _share(nodes, Function(names.claim("shared_constant_0"), {_MARK: True}))
+    names = Namer(function.name for function in module.functions())
+    for nodes in equal_constants(module):
+        # A model's fingerprint needs the names of its functions to end in a number.
+        _share(nodes, Function(names.claim("shared_constant_0")))
 
 
 def _share(nodes: list[Node], holder: Function) -> None:
     constant = Builder(holder).constant(nodes[0].attrs["value"])
-    constant.node.name = nodes[0].name
+    constant.node.name, constant.node.attrs[_MARK] = nodes[0].name, True
     holder.exit.add_input(constant)
     for node in nodes:
         node.become("PartitionedCall", [], {"f": holder})
@@ -42,10 +28,10 @@ def _share(nodes: list[Node], holder: Function) -> None:
 
 def unshare_constants(module: Module) -> None:
     functions = module.functions()
+    holders = (f for f in functions if len(f.results) == 1 and not f.params)
+    nodes = {function: function.results[0].source().node for function in holders}
     tensors = {
-        function: function.results[0].constant()
-        for function in functions
-        if _MARK in function.attrs and function.results and not function.params
+        f: n.attrs["value"] for f, n in nodes.items() if n.op == "Const" and _MARK in n.attrs
     }
     for node in (node for function in functions if tensors for node in function.nodes):
         if node.op == "PartitionedCall" and (tensor := tensors.get(node.attrs["f"])):

@@ -143,7 +143,7 @@ def _find(keys: tf.Tensor, values: tf.Tensor, wanted: tf.Tensor, default: tf.Ten
         positions = tf.zeros(tf.shape(flat), tf.int32)
     elif keys.dtype is tf.string:
         matches = tf.cast(column(flat) == keys, tf.int32)
-        positions = tf.reduce_sum(matches * tf.range(1, count + 1), 1)
+        positions = tf.reduce_max(matches * tf.range(1, count + 1), 1)
     else:
         positions = count_below(tf.expand_dims(keys, 0), tf.expand_dims(flat, 0), or_equal=True)[0]
         positions *= tf.cast(tf.gather(keys, tf.maximum(positions - 1, 0)) == flat, tf.int32)

@@ -15,6 +15,7 @@ ONNX_FILE = Backend(
     (
         *FREEZE_FOR_CONVERTER,
         "nchw-to-nhwc",
+        "expose-lstm-to-onnx",
         *LOWER_LISTS,
         "case-to-if",
         "separate-draws",

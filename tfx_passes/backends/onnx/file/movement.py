@@ -21,9 +21,6 @@ from tfx_passes.ops import traits
 from tfx_passes.rewriting.patterns import Op
 
 _END = 2**62  # Past the end of any axis.
-_SCATTER_REDUCTIONS = {
-    "TensorScatterUpdate": "none", "TensorScatterAdd": "add",
-}  # fmt: skip
 
 
 @emits("Shape Size")
@@ -44,7 +41,7 @@ def _add_axis(block: Block, node: Node, x: Wire, axis: Wire) -> Wire:
 @emits("Squeeze")
 def _squeeze(block: Block, node: Node, x: Wire) -> Wire:
     axes = sorted({a % x.shape.rank if x.shape.rank else a for a in node.attrs["squeeze_dims"]})
-    return block.add("Squeeze", x, axes or None)
+    return block.add("Squeeze", x, axes) if axes else block.add("Squeeze", x)
 
 
 @emits("Transpose")
@@ -166,10 +163,9 @@ def _gather_entries(block: Block, node: Node, x: Wire, positions: Wire) -> Wire:
     return block.add("GatherND", x, indices(block, positions))
 
 
-@emits(_SCATTER_REDUCTIONS)
+@emits("TensorScatterUpdate")
 def _scatter(block: Block, node: Node, x: Wire, positions: Wire, updates: Wire) -> Wire:
-    reduction = _SCATTER_REDUCTIONS[node.op]
-    return block.add("ScatterND", x, indices(block, positions), updates, reduction=reduction)
+    return block.add("ScatterND", x, indices(block, positions), updates)
 
 
 @emits("Where")
@@ -188,7 +184,7 @@ def _unique(block: Block, node: Node, x: Wire) -> list[Wire]:
 _MATCHES = Op("Equal", Op("ExpandDims", "texts", "new_axis"), Op("Const", name="keys"))
 
 
-@fuses(Op("Sum", Op("Mul", Op("Cast", _MATCHES), "values"), "axis"))
+@fuses(Op("Max", Op("Mul", Op("Cast", _MATCHES), "values"), "axis"))
 def _look_up(
     block: Block, node: Node, texts: Wire, keys: Wire, values: Wire, new_axis: Wire, axis: Wire
 ) -> Wire | None:
@@ -197,7 +193,7 @@ def _look_up(
         keys.dtype is tf.string
         and node.output.dtype.is_integer
         and texts.shape.rank == keys.shape.rank == node.output.shape.rank == 1
-        and values.shape == keys.shape
+        and values.shape == keys.shape != [1]
         and all(x.constant and x.numbers() in ([1], [-1]) for x in (new_axis, axis))
     )
     if not is_search or len(set(words := keys.numbers())) < len(words):
@@ -205,4 +201,4 @@ def _look_up(
     options = {"keys_strings": words, "values_int64s": list(range(1, len(words) + 1))}
     found = block.add("ai.onnx.ml.LabelEncoder", texts, dtype=tf.int64, default_int64=0, **options)
     choices = block.add("Concat", Wire.of([0], values.dtype), values, axis=0)
-    return block.add("Gather", choices, found)
+    return block.add("Max", block.add("Gather", choices, found), Wire.of(0, values.dtype))

@@ -5,6 +5,7 @@ import random
 import tensorflow as tf
 
 from tfx_passes.backends.onnx.file.emitters import cast, emits, indices, shape_of
+from tfx_passes.backends.onnx.file.lstm import as_lstm
 from tfx_passes.backends.writing.blocks import Block, Wire
 from tfx_passes.ir import Branch, Loop, Node
 from tfx_passes.ir.regions import BRANCH_OPS, CASE_OPS, LOOP_OPS
@@ -33,7 +34,7 @@ def _branch(block: Block, node: Node, selector: Wire, *operands: Wire) -> list[W
 def _loop(block: Block, node: Node, *operands: Wire) -> list[Wire]:
     """The condition runs once before the loop, and then at the end of each iteration.
 
-    The only lists that are left collect an element in each iteration, as a scan output does.
+    The only lists that are left give or collect an element in each iteration.
     """
     loop = Loop(node)
     changing = [slot for slot in range(len(operands)) if not loop.is_invariant(slot)]
@@ -49,12 +50,22 @@ def _loop(block: Block, node: Node, *operands: Wire) -> list[Wire]:
     inputs = [None, _truth(block, starts), *(operands[slot] for slot in carried)]
     outputs = block.add_many("Loop", inputs, [*carries, *stacks], body=body)
     final = dict(enumerate(operands)) | dict(zip([*carried, *collected], outputs, strict=True))
-    return list(final.values())
+    return list((final | as_lstm(block, loop, operands)).values())
 
 
 @emits("TensorListReserve")
 def _no_elements(block: Block, node: Node, *_: Wire) -> Wire:
     return Wire(tf.variant)
+
+
+@emits("TensorListFromTensor")
+def _rows(block: Block, node: Node, rows: Wire, shape: Wire) -> Wire:
+    return rows
+
+
+@emits("TensorListGetItem")
+def _row(block: Block, node: Node, rows: Wire, index: Wire, shape: Wire) -> Wire:
+    return block.add("Gather", rows, index)
 
 
 @emits("TensorListSetItem")

@@ -80,6 +80,12 @@ def _square(block: Block, node: Node, x: Wire) -> Wire | list[Wire]:
     return builtin(block, node, x) if x.dtype is tf.float32 else block.add("MUL", x, x)
 
 
+@emits("Maximum Minimum")
+def _extreme(block: Block, node: Node, x: Wire, y: Wire) -> list[Wire]:
+    """LiteRT keeps a NaN only if it is in the first operand."""
+    return builtin(block, node, *((y, x) if x.constant else (x, y)))
+
+
 @emits("Softsign")
 def _softsign(block: Block, node: Node, x: Wire) -> Wire:
     size = block.add("ABS", x, shape=x.shape)

@@ -3,6 +3,7 @@
 import dataclasses
 
 from tfx_passes.backends.legality.forms import read_table
+from tfx_passes.backends.legality.shared_faults import extreme_by_select
 from tfx_passes.backends.tflite.faults import FILE_FAULTS
 from tfx_passes.backends.tflite.file import (
     arithmetic,  # noqa: F401 - These enter the emitters.
@@ -11,7 +12,18 @@ from tfx_passes.backends.tflite.file import (
 )
 from tfx_passes.backends.tflite.legality import LEGALITY as CONVERTER_LEGALITY
 from tfx_passes.backends.writing.layers import is_outside_gelu
+from tfx_passes.ir import Node
+from tfx_passes.lowerings.tensors import is_float
 
+
+def _gains_axes_from_a_bound(node: Node) -> bool:
+    return is_float(node) and any(
+        not value.constant() and value.shape.rank != node.output.shape.rank for value in node.inputs
+    )
+
+
+FILE_FAULTS.add("Maximum Minimum", "passes over NaN", _gains_axes_from_a_bound, extreme_by_select)
+FILE_FAULTS.distrusts("Maximum Minimum", "T=float16")
 FILE_FAULTS.add("Erfc", "has this op only as part of a GELU", is_outside_gelu)
 FILE_FAULTS.add("StridedSlice", "misplaces a new axis", lambda node: node.attrs["new_axis_mask"])
 FILE_FAULTS.distrusts("ConcatV2 GatherV2", "fed=axis")
