@@ -4,8 +4,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 PACKAGES = ("tfx_passes", "controlflow", "gradients")
-TFLITE = ["ai-edge-litert>=2.4"]
-ONNX = ["tf2onnx>=1.17", "onnxruntime>=1.20"]
+TFLITE = ["ai-edge-litert>=2.4", "flatbuffers"]
+ONNX = ["onnx>=1.14", "tf2onnx>=1.17", "onnxruntime>=1.20"]
 # New releases of the linters bring new findings, so they are taken on deliberately.
 TOOLS = ["pytest>=8", "pytest-xdist", "ruff~=0.17.8", "mypy~=2.5.0", "setuptools", "wheel"]
 

@@ -41,6 +41,8 @@ def run_commands(text):
         program, *words = shlex.split(line, comments=True)
         if words[0] == "transform":
             shutil.rmtree(words[2], ignore_errors=True)
+        if words[0] == "convert":
+            Path(words[2]).unlink(missing_ok=True)
         differs = words[:3] == ["compare", "model/", "small/"]  # Quantization does that on purpose.
         assert (program, run(words, call_here)) == ("tfx-passes", differs), line
 

@@ -81,9 +81,9 @@ def convert(
         raise UsageError(f"this release has no quantize={quantize!r}; leave it out")
     ending_of(dst)
     examples = read_inputs(inputs)
-    settings = {"inputs": examples, "tolerance": tolerance} if check else {}
+    settings: dict[str, Any] = {"inputs": examples, "tolerance": tolerance} if check else {}
     options = Options(
-        passes, capacity=capacity, outputs=outputs, check=check, trust=trust, signature=signature,
+        passes, capacity=capacity, outputs=list(outputs), check=check, trust=trust, signature=signature,
         **settings,
     )  # fmt: skip
     with (

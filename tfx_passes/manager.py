@@ -36,7 +36,7 @@ class PassManager:
         name = DEFAULT_BACKEND if is_default else options.target
         if target is None and name is not None:
             target = find_backend(name)
-        self._target_name = target and target.name
+        self._target_name = target.name if target else None
         allowed = frozenset(options.allow_ops)
         self.target = target and dataclasses.replace(target, allowed_ops=allowed)
         self.passes = catalog.resolve([] if options.passes is None else options.passes)

@@ -55,6 +55,15 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "a shape as the result of a branch": (
+        BOTH,
+        lambda x: tf.cond(
+            x[0, 0, 0, 0] > 0, lambda: tf.shape(x)[1] * 2, lambda: tf.shape(x)[1] + 7
+        ),
+        [np.ones([1, 3, 1, 1], np.float32)],
+        6,
+    ),
+    "the sine of a small number": (BOTH, lambda x: tf.sin(tf.tanh(x)), [f32([0])], [0]),
     "scatter over infinity": (
         ALL,
         lambda x: tf.tensor_scatter_nd_update(x, [[1]], [5.0]),

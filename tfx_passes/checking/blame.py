@@ -92,7 +92,7 @@ class _Search:
         except Error:  # Such as for inputs that were renamed.
             return None
         parting = layers.signatures[self._wrong.signature].parting
-        return parting and (parting.name, parting.op)
+        return (parting.name, parting.op) if parting else None
 
     def parting_in_file(self, count: int) -> tuple[str, str] | None:
         """The same graph in TensorFlow and as a file, with all its tensors as outputs."""

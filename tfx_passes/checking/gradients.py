@@ -133,4 +133,4 @@ def _draw(function: Any, specs: draws.Specs, path: Path, seed: int) -> Arrays:
 
 def _candidates(specs: draws.Specs, words: Sequence[bytes], seed: int) -> Iterator[Arrays]:
     for style in draws.styles_for(specs):
-        yield draws.draw(specs, seed % draws.CALLS, style, words)
+        yield draws.draw(specs, seed % draws.QUICK_CALLS, style, words)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfx_passes import catalog
-from tfx_passes.backends import BACKENDS, Backend
+from tfx_passes.backends import BACKENDS, FILE_BACKENDS, Backend
 from tfx_passes.errors import UsageError, suggestion
 from tfx_passes.rewriting.passes import Pass, free_form_pattern, option_name
 from tfx_passes.rewriting.report import columns
@@ -102,6 +102,9 @@ def markdown() -> str:
         "## Targets",
         "",
         *_table(("target", "result", "passes, in order"), map(_target_row, BACKENDS.values())),
+        "## Files of convert",
+        "",
+        *_table(("file", "it", "passes, in order"), map(_target_row, FILE_BACKENDS.values())),
         "## Passes",
         "",
         *_table(("pass", "what it does"), ((f"[{k.name}](#{k.name})", _summary(k)) for k in kinds)),

@@ -93,7 +93,9 @@ def right_shift(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
 
 def _is_among_32_bit_types(node: Node) -> bool:
     is_given = node.inputs[0].dtype in (tf.float32, tf.int32, tf.uint32)
-    return is_given and node.output.dtype in (tf.int32, tf.uint32)
+    # A float that was made of bits may be any NaN or too small, and would not give them back.
+    is_made = node.inputs[0].dtype is tf.float32 and node.inputs[0].source().node.op == "Bitcast"
+    return is_given and not is_made and node.output.dtype in (tf.int32, tf.uint32)
 
 
 @lowers("Bitcast", applies=_is_among_32_bit_types)

@@ -10,6 +10,7 @@ from tfx_passes.ir import Branch, Builder, Function, Loop, Node, Value
 from tfx_passes.ir.loop_edits import set_result
 from tfx_passes.ir.regions import BRANCH_OPS, LOOP_OPS
 from tfx_passes.lowerings.tensors import lasting_copy
+from tfx_passes.ops import traits
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.driver import Rule, RulePass
 from tfx_passes.rewriting.patterns import Op
@@ -26,7 +27,8 @@ class PrepareForTflite(RulePass):
     A loop stores its body's results over the parameters one at a time, so it would hand on the
     new `a` in place of the old one. A branch computes each result straight into one output, so
     it would leave the other unwritten. The converter removes ops that do nothing, so a result
-    counts as its operand unless its op is known to stay.
+    counts as its operand unless its op is known to stay. A branch's result that follows from
+    shapes alone would be computed ahead and then lost, so it is made to wait for the condition.
     """
 
     name = "prepare-for-tflite"
@@ -37,7 +39,44 @@ class PrepareForTflite(RulePass):
 
 
 def _copy_in_each_side(node: Node, context: Context) -> int:
-    return sum(map(_copy_repeats, Branch(node).functions))
+    return _delay_shapes(Branch(node)) + sum(map(_copy_repeats, Branch(node).functions))
+
+
+def _delay_shapes(branch: Branch) -> int:
+    early = [[] if branch.is_case else _slots_from_shapes(f) for f in branch.functions]
+    if not any(early):
+        return 0
+    slot = branch.capture(splice(Builder(branch.node.function, "taken"), _side, branch.selector))
+    for number, (function, slots) in enumerate(zip(branch.functions, early, strict=True)):
+        for result in slots:
+            operands = function.results[result], function.params[slot], number
+            function.exit.set_input(
+                result, splice(Builder(function, "delayed"), _delayed, *operands)
+            )
+    return sum(map(len, early))
+
+
+def _slots_from_shapes(function: Function) -> list[int]:
+    from_entries, from_shapes = {param.node for param in function.params}, set()
+    for node in function.sorted_nodes():
+        before = {value.node for value in node.inputs}
+        if node.op in traits.SHAPE_QUERIES | traits.FILLED_LIKE:
+            from_shapes.add(node)
+        elif before & from_entries:
+            from_entries.add(node)
+        elif before & from_shapes:
+            from_shapes.add(node)
+    return [slot for slot, value in enumerate(function.results) if value.node in from_shapes]
+
+
+def _side(selector: tf.Tensor) -> tf.Tensor:
+    """0 for the first branch, and 1 for the second."""
+    is_true = tf.size(selector) > 0 if selector.shape.rank else tf.cast(selector, tf.bool)
+    return 1 - tf.cast(is_true, tf.int32)
+
+
+def _delayed(x: tf.Tensor, side: tf.Tensor, own_side: int) -> tf.Tensor:
+    return tf.gather(tf.expand_dims(x, 0), side - own_side)
 
 
 def _copy_moved_carries(node: Node, context: Context) -> int:

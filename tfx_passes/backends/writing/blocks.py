@@ -49,7 +49,8 @@ class Wire:
         """A constant, transposed and then reshaped. No value is read until the file is written."""
         assert self.constant is not None and self.order is None
         dims = [self.shape[axis] for axis in order or ()] if shape is None else shape
-        return Wire(self.dtype, tf.TensorShape(dims), self.name, self.constant, order and (*order,))
+        axes = tuple(order) if order else None
+        return Wire(self.dtype, tf.TensorShape(dims), self.name, self.constant, axes)
 
     def content(self) -> object:
         """Equal for constants whose bytes in the file are the same."""

@@ -141,3 +141,9 @@ def unique_bits(x: tf.Tensor, out_idx: tf.DType) -> list[tf.Tensor]:
     bits = tf.where(tf.math.is_nan(x), own_nan, tf.bitcast(_with_positive_zeros(x), tf.int32))
     distinct, positions = tf.unique(bits, out_idx)
     return [tf.bitcast(distinct, tf.float32), positions]
+
+
+FAULTS.add(
+    "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
+    "may move a range that is symmetric around zero by one step",
+)

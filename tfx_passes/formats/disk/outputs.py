@@ -87,9 +87,9 @@ def staged_conversion(
     with _staged_file(report) as report_file, _staged_file(file) as model:
         assert model is not None
         yield Staged(model, report=report_file)
-        for path in (model, state_file(model), report_file):
-            if path and path.exists():
-                copy_permissions(Path(source), path)
+        for written in (model, state_file(model), report_file):
+            if written and written.exists():
+                copy_permissions(Path(source), written)
         if state_file(model).exists():
             Path(file).absolute().parent.mkdir(parents=True, exist_ok=True)
             state_file(model).rename(state_file(file))

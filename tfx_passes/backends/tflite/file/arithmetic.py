@@ -5,8 +5,7 @@ import tensorflow as tf
 from tfx_passes.backends.tflite.file.emitters import builtin, emits, fuses, shape_of
 from tfx_passes.backends.writing.blocks import Block, Wire
 from tfx_passes.backends.writing.layers import GELU
-from tfx_passes.ir import Branch, Function, Loop, Node
-from tfx_passes.ir.regions import BRANCH_OPS, CASE_OPS, LOOP_OPS
+from tfx_passes.ir import Node
 from tfx_passes.ops import traits
 
 
@@ -51,7 +50,7 @@ def _gather(block: Block, node: Node, x: Wire, positions: Wire, axis: Wire) -> W
 
 
 @emits("Size")
-def _size(block: Block, node: Node, x: Wire, dtype: tf.DType | None = None) -> Wire:
+def size_of(block: Block, node: Node, x: Wire, dtype: tf.DType | None = None) -> Wire:
     dtype = dtype or node.output.dtype
     if x.shape.is_fully_defined():
         return Wire.of(x.shape.num_elements(), dtype)
@@ -105,43 +104,3 @@ def _spectrum(block: Block, node: Node, x: Wire, length: Wire) -> Wire:
 @fuses(GELU)
 def _gelu(block: Block, node: Node, x: Wire) -> Wire:
     return block.add("GELU", x, approximate=False)
-
-
-def _truth(block: Block, node: Node, x: Wire) -> Wire:
-    """As in TensorFlow, a tensor with axes is true if it has entries."""
-    x = _size(block, node, x, tf.int32) if x.shape.rank else x
-    return x if x.dtype is tf.bool else block.add("CAST", x, dtype=tf.bool, shape=[])
-
-
-def _subgraph(
-    block: Block, function: Function, operands: tuple[Wire, ...]
-) -> tuple[Block, list[Wire]]:
-    """The inner block, and the function's results in it."""
-    inner = block.inner(param.spec for param in function.params)
-    for wire, param, operand in zip(inner.inputs, function.params, operands, strict=True):
-        wire.name = param.node.name
-        if wire.shape.rank is None and operand.shape.rank is not None:
-            wire.shape = tf.TensorShape([None] * operand.shape.rank)
-    return inner, inner.inline(function, inner.inputs)
-
-
-@emits(BRANCH_OPS - CASE_OPS)
-def _branch(block: Block, node: Node, selector: Wire, *operands: Wire) -> list[Wire]:
-    sides = (_subgraph(block, function, operands) for function in Branch(node).functions)
-    then, otherwise = (side.finish(results) for side, results in sides)
-    inputs, specs = [_truth(block, node, selector), *operands], [v.spec for v in node.outputs]
-    return block.add_many("IF", inputs, specs, thenSubgraphIndex=then, elseSubgraphIndex=otherwise)
-
-
-@emits(LOOP_OPS)
-def _loop(block: Block, node: Node, *operands: Wire) -> list[Wire]:
-    loop = Loop(node)
-    (cond, (goes_on,)), (body, results) = (_subgraph(block, f, operands) for f in loop.functions)
-    cond.finish([_truth(cond, node, goes_on)])
-    body.finish(results, may_hand_on=True)
-    specs = [value.spec for value in node.outputs]
-    outputs = block.add_many(
-        "WHILE", operands, specs, condSubgraphIndex=cond, bodySubgraphIndex=body
-    )
-    # LiteRT does not copy an invariant unless its output is read.
-    return [operands[i] if loop.is_invariant(i) else wire for i, wire in enumerate(outputs)]

@@ -9,11 +9,14 @@ from tfx_passes.backends.tflite.file import (
     arithmetic,  # noqa: F401 - These enter the emitters.
     measured,
     products,  # noqa: F401
+    regions,  # noqa: F401
 )
+from tfx_passes.backends.tflite.file.emitters import EMITTERS
 from tfx_passes.backends.tflite.legality import LEGALITY as CONVERTER_LEGALITY
 from tfx_passes.backends.writing.layers import is_outside_gelu
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.tensors import is_float
+from tfx_passes.ops.traits import RESHAPES, SHAPE_QUERIES
 
 
 def _gains_axes_from_a_bound(node: Node) -> bool:
@@ -23,7 +26,10 @@ def _gains_axes_from_a_bound(node: Node) -> bool:
 
 
 FILE_FAULTS.add("Maximum Minimum", "passes over NaN", _gains_axes_from_a_bound, extreme_by_select)
-FILE_FAULTS.distrusts("Maximum Minimum", "T=float16")
+# Only XNNPACK has kernels for float16, and it does not take every node.
+FILE_FAULTS.distrusts(
+    " ".join(EMITTERS.by_op.keys() - {"Bitcast", *RESHAPES, *SHAPE_QUERIES}), "T=float16"
+)
 FILE_FAULTS.add("Erfc", "has this op only as part of a GELU", is_outside_gelu)
 FILE_FAULTS.add("StridedSlice", "misplaces a new axis", lambda node: node.attrs["new_axis_mask"])
 FILE_FAULTS.distrusts("ConcatV2 GatherV2", "fed=axis")
