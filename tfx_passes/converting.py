@@ -83,8 +83,8 @@ def convert(
     examples = read_inputs(inputs)
     settings: dict[str, Any] = {"inputs": examples, "tolerance": tolerance} if check else {}
     options = Options(
-        passes, capacity=capacity, outputs=list(outputs), check=check, trust=trust, signature=signature,
-        **settings,
+        passes, capacity=capacity, outputs=list(outputs), check=check, trust=trust,
+        signature=signature, **settings,
     )  # fmt: skip
     with (
         as_path(src, [example.arrays for example in examples]) as path,

@@ -27,7 +27,7 @@ class Draw(random.Random):
         self.is_hard = feed > 0
         self.is_empty = self.random() < 0.06 and allows_empty
         self.attrs = {}
-        self.adds_up = self.must_fail = False
+        self.adds_up = self.must_fail = self.has_fixed_sizes = False
         self.slack = 1
         self.view = lambda results: results  # The part of the results that is well defined.
 

@@ -21,6 +21,7 @@ from tfx_passes.backends.xla.padding import padded_form
 _TRIES = 3
 _USUAL_TRIES = 16  # In the op's first type.
 _SEEDS = 260
+_RARE_SEEDS = 1200  # The further ones count only where they have a fact that is still unshown.
 _PADDED_CASES = 48
 _GROUP = 12
 _LEAST_GUILT = 0.35  # The share of the cases with a fact that must fail, for it to be blamed.
@@ -49,7 +50,7 @@ class _Evidence:
         self.journal, self.op = journal, op
         self.right, self.wrong = [], []  # Forms; and forms with what went wrong.
         self._tried, self._passed, self._failed = Counter(), Counter(), Counter()
-        self._waiting = []
+        self._last_tries, self._waiting = Counter(), []
 
     @property
     def has_passes(self):
@@ -68,6 +69,15 @@ class _Evidence:
         is_refuted = any(self._failed[fact] >= 2 for fact in unproven)
         is_new = any(self._tried[fact] < 2 * _TRIES for fact in unproven)
         return not is_refuted and (is_new or not is_settled) and len(unproven) <= 2 + case.is_late
+
+    def lacks_one_fact_of(self, case):
+        unproven = [
+            fact for fact in case.facts if not self._passed[fact] and fact != case.main_fact
+        ]
+        if len(unproven) != 1 or self._failed[unproven[0]] >= 2:
+            return False
+        self._last_tries.update(unproven)
+        return self._last_tries[unproven[0]] <= _USUAL_TRIES
 
     def add(self, case):
         if self.journal.passes(f"valid {case.key}", case.is_valid):
@@ -144,7 +154,8 @@ class _Evidence:
 def _left_as_they_were(facts, forms):
     """A workaround may change an attribute, and then the case has not shown its first value."""
     kept = frozenset().union(*forms)
-    return [fact for fact in facts if fact in kept or not fact.startswith(("padding=", "strides="))]
+    changeable = ("ellipsis_mask=", "padding=", "strides=")
+    return [fact for fact in facts if fact in kept or not fact.startswith(changeable)]
 
 
 def _padding(form):
@@ -184,6 +195,11 @@ def measure(journal, target, op):
             evidence.add(case)
         elif seed > 40 + 4 * len(dtypes) and not evidence.has_passes:
             break
+    evidence.flush()
+    for seed in range(_SEEDS * 2, _RARE_SEEDS) if evidence.has_passes else ():
+        case = _case(op, seed, dtypes[0 if seed % 2 else seed // 2 % len(dtypes)])
+        if evidence.lacks_one_fact_of(case):
+            evidence.add(case)
     evidence.flush()
     may_pad = evidence.backend.legality.takes(op, "padded=first")
     if evidence.right and evidence.backend.needs.fixed_shapes and may_pad:

@@ -143,7 +143,7 @@ def op_case(op, seed, dtype=None, padded=False, allows_empty=True, counted=False
             entries.append(inputs.partly_fed(arrays, kind, place))
             texts.append(f"{kind.name} {first.tolist()} with entry {place} fed")
         elif fed and not kind.is_quantized:
-            for axis in range(len(shape) * is_data):
+            for axis in range(len(shape) * is_data * (not d.has_fixed_sizes)):
                 is_open = {"first": not axis, "some": rng.random() < 0.5, "all": True}
                 shape[axis] = None if is_open.get(openness) else shape[axis]
             entries.append(inputs.fed(arrays, kind, shape, is_joined=rng.random() < 0.6))

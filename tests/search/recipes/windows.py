@@ -69,6 +69,7 @@ def convolution(d):
     window, depth, count = Window(d, dilates=True), d.randint(1, 3), d.randint(1, 3)
     groups = d.choice([1, 1, 1, 2]) if d.op in ("Conv2D", "Conv3D") else 1
     count *= groups
+    d.has_fixed_sizes = groups > 1  # ONNX has to be told the number of groups.
     before, kernel = window.before(depth * groups), [*window.kernel, depth, count]
     after = window.after(count * depth if d.op.startswith("Depthwise") else count)
     d.adds_up = True

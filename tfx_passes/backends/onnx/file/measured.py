@@ -43,7 +43,7 @@ LogSoftmax T=float16,float32 fed=logits rank=1,2,3,4,5,6,7,8
 LogicalAnd,LogicalOr fed=x,y rank=0,1,2,3,4,5,6,7,8
 LogicalNot fed=x rank=0,1,2,3,4,5,6,7,8
 MatMul T=float16,float32,float64,int32,int64 fed=a,b rank=2 transpose_a=false,true transpose_b=false,true
-Max,Min T=float32,int32,int64,int8,uint8 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
+Max,Min T=float32,float64,int32,int64,int8,uint8 Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6,7,8
 MaxPool T=float32,float64,int8,uint8 data_format=NHWC explicit_paddings=0,1,many,none fed=input ksize=1,many padding=EXPLICIT,SAME,VALID rank=4 strides=1,many
 MaxPool3D T=float32 data_format=NDHWC fed=input ksize=1,many padding=VALID rank=5 strides=1,many
 Maximum,Minimum T=float16,float32,float64,int32,int64,int8,uint32,uint64,uint8 fed=x,y rank=0,1,2,3,4,5,6,7,8

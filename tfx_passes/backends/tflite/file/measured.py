@@ -5,7 +5,8 @@ Written by ``python -m tests.search measure``.
 
 TABLE = """
 Abs T=float16,float32,int16,int32 fed=x rank=0,1,2,3,4,5,6
-Add,AddV2,Greater,GreaterEqual,Less,LessEqual T=float16,float32,int16,int32,int64 fed=x,y rank=0,1,2,3,4,5,6
+Add,Greater,GreaterEqual,Less,LessEqual T=float16,float32,int16,int32,int64 fed=x,y rank=0,1,2,3,4,5,6
+AddV2 T=float32,int16,int32,int64 fed=x,y rank=0,1,2,3,4,5,6
 All,Any Tidx=int32,int64 fed=input,reduction_indices keep_dims=false,true rank=1,2,3,4,5,6
 ArgMax,ArgMin T=bool,float32,int32,int8,uint8 Tidx=int32,int64 fed=dimension,input output_type=int32,int64 rank=1,2,3,4,5,6
 Atan2 T=float32 fed=x,y rank=1
@@ -29,7 +30,7 @@ Conv3D T=float32 data_format=NDHWC dilations=1,many fed=filter,input padding=SAM
 Cos,Sin T=float32 fed=x rank=7
 Cumsum T=float32,int32,int64 Tidx=int32 exclusive=false,true fed=axis,x rank=1,2,3,4,5,6 reverse=false,true
 DepthToSpace T=float16,float32,int32,int64,int8,uint8 block_size=many data_format=NHWC fed=input rank=4
-Div,SquaredDifference T=float16,float32,int32 fed=x,y rank=0,1,2,3,4,5,6
+Div T=float16,float32,int32 fed=x,y rank=0,1,2,3,4,5,6
 Elu,Relu,Relu6,Softsign T=float16,float32 fed=features rank=0,1,2,3,4,5,6
 Equal T=bool,float16,float32,int16,int32,int64,string fed=x,y incompatible_shape_error=true rank=0,1,2,3,4,5,6
 Exp,Log,Rint,Rsqrt,Sigmoid,Sqrt T=float32 fed=x rank=0,1,2,3,4,5,6
@@ -80,12 +81,13 @@ Slice Index=int32 T=bool,float16,float32,float64,int16,int32,int64,int8,string,u
 Softmax T=float16,float32 fed=logits rank=1,2,3,4,5,6
 SpaceToBatchND T=float16,float32,float64,int16,int32,int64,int8,uint16,uint32,uint64,uint8 Tblock_shape=int32,int64 Tpaddings=int32,int64 fed=block_shape,input,paddings rank=3,4
 SpaceToDepth T=float32,int32,int64,int8,uint8 block_size=many data_format=NHWC fed=input rank=4
-Split T=float16,float32,int16,int32,int64,int8,uint8 fed=split_dim,value num_split=1,many rank=1,2,3,4,5,6
+Split T=float32,int16,int32,int64,int8,uint8 fed=split_dim,value num_split=1,many rank=1,2,3,4,5,6
 SplitV T=float32,int16,int32,int64,int8,uint8 Tlen=int32,int64 fed=size_splits,split_dim,value num_split=1,many rank=1,2,3,4,5,6
 Square T=float16,float32,int16,int32,int64,uint32 fed=x rank=0,1,2,3,4,5,6
+SquaredDifference T=float32,int32 fed=x,y rank=0,1,2,3,4,5,6
 Squeeze T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=input rank=1,2,3,4,5,6,7,8 squeeze_dims=0,1,many,negative,none
 StopGradient T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 fed=input rank=0,1,2,3,4,5,6
-StridedSlice Index=int32 T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 begin_mask=0,1,many ellipsis_mask=0,1 end_mask=0,1,many fed=begin,end,input,strides new_axis_mask=0 rank=1,2,3,4,5,6 shrink_axis_mask=0,1,many
+StridedSlice Index=int32 T=bool,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 begin_mask=0,1,many ellipsis_mask=0,1,many end_mask=0,1,many fed=begin,end,input,strides new_axis_mask=0 rank=1,2,3,4,5,6 shrink_axis_mask=0,1,many
 Sub T=float16,float32,int32,int64 fed=x,y rank=0,1,2,3,4,5,6
 Tile T=bool,float16,float32,float64,int16,int32,int64,int8,string,uint16,uint32,uint64,uint8 Tmultiples=int32,int64 fed=input,multiples rank=1,2,3,4,5,6
 TopKV2 T=float32,int16,int32,int64,int8,uint8 Tk=int16,int32 fed=input,k index_type=int16,int32 rank=1,2,3,4,5,6 sorted=false,true
