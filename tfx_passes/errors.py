@@ -49,9 +49,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """The line of a TensorFlow or converter error that states its cause."""
     lines = [line for line in str(error).splitlines() if line.strip() and not line[0].isspace()]
-    preamble = ("Graph execution error", "Detected at", "in user code", "<stack traces")
+    preamble: tuple[str, ...] = (
+        "Graph execution error",
+        "Detected at",
+        "in user code",
+        "<stack traces",
+    )
+    preamble += ("Exception encountered when calling",)  # Keras then gives the cause in bold.
     line = next((line for line in lines if not line.startswith(preamble)), type(error).__name__)
-    return printable(" ".join(line.split())[:300])
+    return printable(" ".join(re.sub(r"\x1b\[[01]m", "", line).split())[:300])
 
 
 # Where the converters and XLA state the cause, amid pages of context.

@@ -121,6 +121,15 @@ def test_another_distribution_fails(noisy, tmp_path):
     assert "another distribution" in message and "its spread" in message
 
 
+def test_a_random_output_keeps_its_shape_in_every_call(tmp_path):
+    source = save(
+        tmp_path / "in", lambda x: {"y": tf.tanh(tf.random.normal(tf.shape(x)))}, x=f32(None)
+    )
+    assert "has shape [8], not [12]" in failure(
+        source, tmp_path / "out.onnx", Spoil("Tanh", lambda y: y[:8])
+    )
+
+
 def test_equal_distributions_raise_no_alarm_and_a_stuck_draw_does():
     rng = np.random.default_rng(0)
     for _ in range(20):

@@ -128,3 +128,12 @@ def test_the_file_and_its_state_are_no_more_readable_than_the_model(tmp_path):
     tfx_passes.convert(source, tmp_path / "new/out.onnx")
     assert [path.stat().st_mode & 0o777 for path in (tmp_path / "new").iterdir()] == [0o600] * 2
     assert np.load(tmp_path / "new/out.onnx.state.npz")["total"] == 1
+
+
+@both_endings
+def test_a_stateful_keras_layer_keeps_its_batch_size_and_its_state(tmp_path, ending):
+    x = keras.Input(batch_shape=[1, None, 3], name="x")
+    model = keras.Model({"x": x}, keras.layers.GRU(4, stateful=True)(x))
+    assert not tfx_passes.convert(model, tmp_path / f"out{ending}").gaps
+    (state,) = np.load(tmp_path / f"out{ending}.state.npz").values()
+    assert state.shape == (1, 4)

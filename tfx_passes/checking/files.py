@@ -102,8 +102,18 @@ class FileCheck:
         )
         if problem := distribution_problem(expected, actual, self._tolerance):
             return dataclasses.replace(output, problem=f"{problem}, on {where}")
+        if len({array.shape for array in expected}) == 1:  # Then chance does not decide its shape.
+            for other in self._reference.positions[output.signature, output.name]:
+                want, got = (
+                    side[other][output.name] for side in (self._reference.answers, self._answers)
+                )
+                if np.shape(want) != np.shape(got):
+                    problem = f"has shape {list(np.shape(got))}, not {list(np.shape(want))}"
+                    problem += f", on {self._reference.calls[other]}"
+                    return dataclasses.replace(output, problem=problem, wrong_call=other)
         self._remarks.append(
-            f"{output.title} is random; its distribution agrees in {len(samples)} runs on {where}"
+            f"not compared value by value: {output.title} is random; its distribution agrees in "
+            f"{len(samples)} runs on {where}"
         )
         return OutputResult(output.signature, output.name, 0.0)
 

@@ -1,9 +1,14 @@
 """Keras models in a file."""
 
+import contextlib
+import io
 import re
 from collections.abc import Collection
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+import tensorflow as tf
 
 from tfx_passes.errors import ModelError, first_line
 from tfx_passes.formats.format import FileFormat
@@ -22,12 +27,31 @@ class KerasFile(FileFormat):
         # Keras raises whatever its layers, h5py and zipfile do.
         try:
             model = keras.saving.load_model(file, compile=False, safe_mode=not trust)
-            model.export(str(folder), verbose=False)
+            export_keras_model(model, folder)
         except Exception as error:
             raise ModelError(f"Keras cannot load {str(file)!r}: {_explained(error)}") from error
         return [
             f"the Keras model was loaded{' in safe mode' * (not trust)}, and exported for inference"
         ]
+
+
+def export_keras_model(model: Any, folder: Path) -> None:
+    """Of Keras 3 or of tf-keras. Keras 3 opens the batch size, which a stateful layer needs."""
+    import keras
+
+    options = {}
+    if isinstance(model, keras.Model) and _is_stateful(model) and getattr(model, "inputs", None):
+        specs = [tf.TensorSpec(x.shape, x.dtype, x.name) for x in model.inputs]
+        is_stack = isinstance(model, keras.Sequential)
+        options["input_signature"] = (
+            specs if is_stack else [keras.tree.pack_sequence_as(model.input, specs)]
+        )
+    with contextlib.redirect_stdout(io.StringIO()):
+        model.export(str(folder), **options)
+
+
+def _is_stateful(layer: Any) -> bool:
+    return getattr(layer, "stateful", False) or any(map(_is_stateful, getattr(layer, "layers", ())))
 
 
 def _explained(error: BaseException) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import io
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.errors import ModelError, UsageError, first_line
+from tfx_passes.formats.keras_file import export_keras_model
 
 Examples = Sequence[Mapping[str, np.ndarray]]
 _TRACED = tf.types.experimental.PolymorphicFunction
@@ -40,9 +40,8 @@ def as_path(model: Any, examples: Examples) -> Iterator[Path]:
 
 
 def _save(model: Any, folder: str, examples: Examples) -> None:
-    if hasattr(model, "layers") and hasattr(model, "export"):  # Of Keras 3 or of tf-keras.
-        with contextlib.redirect_stdout(io.StringIO()):
-            model.export(folder)
+    if hasattr(model, "layers") and hasattr(model, "export"):
+        export_keras_model(model, Path(folder))
     elif isinstance(model, _TRACED | tf.types.experimental.ConcreteFunction):
         root, function = tf.Module(), _traced(model, examples)
         root.weights = list(function.variables)
