@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -85,15 +86,25 @@ def compare(name: str, folder: Path, ending: str) -> None:
             cost += f", {files[tool].stat().st_size / weights:.2f} times the weights"
         file.unlink(missing_ok=True)
         print(f"  {tool}: {cost or 'fails'}", flush=True)
-    inputs = dict(np.load(folder / "inputs.npz"))
+    # Apart, since a child's peak memory starts from that of its parent.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(compare_latency, name, ending, files).result()
+
+
+def compare_latency(name: str, ending: str, files: dict[str, Path]) -> None:
+    inputs = dict(np.load(files["ours"].with_name("inputs.npz")))
     ours = runner(files["ours"], inputs)
     if "stock" in files:
-        print(" ", latency_beside(ours, "the stock file", lambda: runner(files["stock"], inputs)))
+        print(
+            " ",
+            latency_beside(ours, "the stock file", lambda: runner(files["stock"], inputs)),
+            flush=True,
+        )
     if (name, ending) == ("minilm", ".onnx"):
         peer = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
         wide = {key: array.astype(np.int64) for key, array in inputs.items()}
         wide["token_type_ids"] = 0 * wide["input_ids"]
-        print(" ", latency_beside(ours, "Xenova's file", lambda: runner(peer, wide)))
+        print(" ", latency_beside(ours, "Xenova's file", lambda: runner(peer, wide)), flush=True)
 
 
 def main() -> None:

@@ -672,3 +672,15 @@ def test_tflite_writes_a_row_with_its_own_op(dtype):
         assert [node.op for node in module.graph.nodes].count("XlaDynamicUpdateSlice") == 5
 
     assert trial.try_together(BACKENDS["tflite"], cases, watch=keeps_the_op) == [trial.OK] * 6
+
+
+def test_a_file_updates_any_slice_with_its_own_op():
+    rows, shapes = normal(4, 3, 5), [(2, 3, 5), (4, 1, 5), (3, 2, 2), (4, 3, 5)]
+    starts = [i32([1, 0, 0]), i32([0, 9, 0]), i32([-1, 1, 2]), i32([1, 1, 1])]
+    pairs = zip(shapes, starts, strict=True)
+    cases = [case_of(str(s), update_slice, [rows, normal(*s, seed=1), i]) for s, i in pairs]
+
+    def keeps_the_op(module):
+        assert [node.op for node in module.graph.nodes].count("XlaDynamicUpdateSlice") == 4
+
+    assert trial.try_together(FILE_BACKENDS[".tflite"], cases, watch=keeps_the_op) == [trial.OK] * 4

@@ -189,3 +189,11 @@ def test_a_large_generated_constant_is_not_stored_and_keeps_its_nan(tmp_path, en
     report = tfx_passes.convert(source, tmp_path / f"out{ending}", check=False)
     assert report.bytes_after < 10_000
     assert np.isnan(opened(tmp_path / f"out{ending}")(x=np.array(1, np.float32))["y"]).all()
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_tflite_gets_its_own_gelu(tmp_path, approximate):
+    source = save(tmp_path / "in", lambda x: {"y": tf.nn.gelu(x, approximate)}, x=f32(None))
+    x = np.float32([np.nan, np.inf, -1e30, 1e30, -9, -1, 0, 0.5, 4])
+    tfx_passes.convert(source, tmp_path / "out.tflite", inputs={"x": x})
+    assert ops_in(tmp_path / "out.tflite") == {"GELU": 1}

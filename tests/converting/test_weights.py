@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tfx_passes
+from tests.converting.support import ops_in
 from tests.support import f32, normal, saved_ops
 from tfx_passes.analysis.weights import equal_constants
 from tfx_passes.formats.disk.outputs import bytes_in
@@ -33,6 +34,7 @@ def tied_embedding(x, w):
 READERS = {
     "loops and branches": in_loops_and_branches,
     "tied embedding": tied_embedding,
+    "tied in a list": lambda x, w: tf.matmul(tf.gather(w, [tf.argmax(x, 1)]), [w], False, True),
     "tied einsum": lambda x, w: tf.einsum("bd,vd->bv", tf.gather(w, tf.argmax(x, 1)), w),
     "both layouts": lambda x, w: tf.matmul(tf.tanh(x @ w), w, transpose_b=True),
     "folded alike": lambda x, w: repeated(x @ tf.reverse(w, [0]), lambda y: y @ tf.reverse(w, [0])),
@@ -82,3 +84,11 @@ def test_equal_constants_are_merged_and_passes_see_them_again(tmp_path):
     assert len(equal_constants(read_saved_model(tmp_path / "twice").module)) == 1
     run = tf.saved_model.load(tmp_path / "twice").signatures["other"]
     np.testing.assert_allclose(run(x=tf.ones([1, SIZE]))["y"][0], -WEIGHTS.sum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["tied embedding", "tied in a list", "tied einsum"])
+def test_a_tied_weight_is_not_rearranged_in_each_call(tmp_path, kind):
+    source = save_twice(tmp_path / "in", READERS[kind], tf.Variable(WEIGHTS))
+    tfx_passes.convert(source, tmp_path / "out.tflite", check=False)
+    ops = ops_in(tmp_path / "out.tflite")
+    assert ops["FULLY_CONNECTED"] and not (ops["TRANSPOSE"] or ops["BATCH_MATMUL"])

@@ -59,7 +59,7 @@ def sparse_segments(data: tf.Tensor, indices: tf.Tensor, *rest: tf.Tensor, op: s
     return sorted_segments(tf.gather(data, indices), *rest, op=op)
 
 
-def _as_rows(
+def as_rows(
     shape: list[Size], indices: tf.Tensor, updates: tf.Tensor, policy: bytes
 ) -> tuple[tf.Tensor, tf.Tensor, Size]:
     """The updates as rows, the position of each, and the number of positions."""
@@ -77,7 +77,7 @@ def scatter(
 ) -> tf.Tensor:
     if shape.shape.num_elements() is None:
         raise CannotLowerError("the rank of its result is unknown")
-    rows, positions, count = _as_rows(
+    rows, positions, count = as_rows(
         tf.unstack(tf.cast(shape, tf.int32)), indices, updates, bad_indices_policy
     )
     wide = tf.cast(rows, tf.int32) if rows.dtype is tf.bool else rows
@@ -89,7 +89,7 @@ def scatter_into(
     x: tf.Tensor, indices: tf.Tensor, updates: tf.Tensor, op: str, bad_indices_policy: bytes = b""
 ) -> tf.Tensor:
     kind = op.removeprefix("TensorScatter")
-    rows, positions, count = _as_rows(sizes(x), indices, updates, bad_indices_policy)
+    rows, positions, count = as_rows(sizes(x), indices, updates, bad_indices_policy)
     if kind in ("Add", "Sub"):
         total = tf.reshape(reduce_by_id("Sum", rows, positions, count), sizes(x))
         return x + total if kind == "Add" else x - total
@@ -115,7 +115,7 @@ def _with_last_writes(rows: tf.Tensor, positions: tf.Tensor, updates: tf.Tensor)
 def scatter_over(
     x: tf.Tensor, indices: tf.Tensor, updates: tf.Tensor, bad_indices_policy: bytes = b""
 ) -> tf.Tensor:
-    rows, positions, count = _as_rows(sizes(x), indices, updates, bad_indices_policy)
+    rows, positions, count = as_rows(sizes(x), indices, updates, bad_indices_policy)
     flat = tf.reshape(x, [count, sizes(rows)[1]])
     return tf.reshape(_with_last_writes(flat, positions, rows), sizes(x))
 

@@ -58,12 +58,17 @@ def _overwrites_by_arithmetic(node: Node) -> bool:
 
 
 def _is_unlike_a_list_write(node: Node) -> bool:
-    rows, row, start = node.inputs
-    is_one_row = row.shape.rank and row.shape[0] == 1 and 0 not in row.shape.as_list()
-    return not (is_one_row and rows.dtype in UPDATE_SLICE_DTYPES and start.dtype is tf.int32)
+    return bool(node.inputs[1].shape[0] != 1)
 
 
-KERNELS.add("XlaDynamicUpdateSlice", "was shown right only for one row", _is_unlike_a_list_write)
+def _has_unusual_update(node: Node) -> bool:
+    _, update, start = node.inputs
+    has_entries = update.shape.rank and 0 not in update.shape.as_list()
+    return not (has_entries and update.dtype in UPDATE_SLICE_DTYPES and start.dtype is tf.int32)
+
+
+KERNELS.add("XlaDynamicUpdateSlice", "lacks this op for such operands", _has_unusual_update)
+FAULTS.add("XlaDynamicUpdateSlice", "was shown right only for one row", _is_unlike_a_list_write)
 
 
 def _has_open_channels(node: Node) -> bool:

@@ -29,6 +29,9 @@ def _has_one_user(node: Node) -> bool:
 _ERFC = Op("Erfc", Op("Mul", Op("Neg", "x"), _number(math.sqrt(0.5))), where=_has_one_user)
 # As `tf.nn.gelu` writes it.
 GELU = Op("Mul", Op("Mul", _number(0.5), "x"), _ERFC, where=_is_single)
+_CUBIC = Op(ADDS, "x", Op("Mul", _number(0.044715), Op("Pow", "x", _number(3))))
+_TANH = Op("Tanh", Op("Mul", _number(math.sqrt(2 / math.pi)), _CUBIC))
+TANH_GELU = Op("Mul", Op("Mul", _number(0.5), "x"), Op(ADDS, _number(1), _TANH), where=_is_single)
 
 
 def is_outside_gelu(erfc: Node) -> bool:

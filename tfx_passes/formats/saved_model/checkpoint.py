@@ -40,7 +40,9 @@ class Checkpoint:
         self._folder, self._prefix = folder, str(for_tensorflow(folder) / CHECKPOINT_PREFIX)
         try:
             self._reader = tf.train.load_checkpoint(self._prefix)
-            self._dtypes = self._reader.get_variable_to_dtype_map()
+            # The reader's own objects equal `tf.float32` and its kin, but are others.
+            stored = self._reader.get_variable_to_dtype_map().items()
+            self._dtypes = {key: tf.as_dtype(dtype.as_datatype_enum) for key, dtype in stored}
             self._shapes = self._reader.get_variable_to_shape_map()
         except _READ_ERRORS as error:
             raise self._damaged(first_line(error)) from None

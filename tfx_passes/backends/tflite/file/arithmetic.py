@@ -4,9 +4,10 @@ import tensorflow as tf
 
 from tfx_passes.backends.tflite.file.emitters import builtin, emits, fuses, shape_of
 from tfx_passes.backends.writing.blocks import Block, Wire
-from tfx_passes.backends.writing.layers import GELU
+from tfx_passes.backends.writing.layers import GELU, TANH_GELU
 from tfx_passes.ir import Node
 from tfx_passes.ops import traits
+from tfx_passes.rewriting.patterns import Op
 
 
 def _as_int32(block: Block, x: Wire) -> Wire:
@@ -31,6 +32,15 @@ def _reshape(block: Block, node: Node, x: Wire, shape: Wire) -> list[Wire]:
     if shape.shape.rank == 0:
         shape = block.add("RESHAPE", shape, [1], shape=[1])
     return builtin(block, node, x, _as_int32(block, shape))
+
+
+@fuses(Op([*traits.RESHAPES, "Pack"], where=lambda node: node.inputs[0].constant()))
+def _view(block: Block, node: Node) -> Wire | None:
+    """A weight that was not folded, since others read it too. In any shape, it shares a buffer."""
+    weight, shape = node.inputs[0].constant(), node.output.shape
+    assert weight is not None
+    is_view = shape.num_elements() == weight.size and weight.dtype is not tf.string
+    return Wire.of(weight).rearranged(None, shape.as_list()) if is_view else None
 
 
 @emits("Cast")
@@ -99,6 +109,11 @@ def _spectrum(block: Block, node: Node, x: Wire, length: Wire) -> Wire:
     spec = {"dtype": node.output.dtype, "shape": [*result[:-1], 1, result[-1]]}
     spectra = block.add("RFFT2D", rows, [1, *length.numbers()], **spec)
     return block.add("SQUEEZE", spectra, squeezeDims=[len(result) - 1])
+
+
+@fuses(TANH_GELU)
+def _approximate_gelu(block: Block, node: Node, x: Wire, **_: Wire) -> Wire:
+    return block.add("GELU", x, approximate=True)
 
 
 @fuses(GELU)

@@ -2,8 +2,10 @@
 
 import dataclasses
 
+import tensorflow as tf
+
 from tfx_passes.backends.legality.forms import read_table
-from tfx_passes.backends.legality.shared_faults import extreme_by_select
+from tfx_passes.backends.legality.shared_faults import extreme_by_select, may_repeat_indices
 from tfx_passes.backends.tflite.faults import FILE_FAULTS
 from tfx_passes.backends.tflite.file import (
     arithmetic,  # noqa: F401 - These enter the emitters.
@@ -15,7 +17,8 @@ from tfx_passes.backends.tflite.file.emitters import EMITTERS
 from tfx_passes.backends.tflite.legality import LEGALITY as CONVERTER_LEGALITY
 from tfx_passes.backends.writing.layers import is_outside_gelu
 from tfx_passes.ir import Node
-from tfx_passes.lowerings.tensors import is_float
+from tfx_passes.lowerings.segments import as_rows
+from tfx_passes.lowerings.tensors import column, is_float, sizes
 from tfx_passes.ops.traits import RESHAPES, SHAPE_QUERIES
 
 
@@ -23,6 +26,21 @@ def _gains_axes_from_a_bound(node: Node) -> bool:
     return is_float(node) and any(
         not value.constant() and value.shape.rank != node.output.shape.rank for value in node.inputs
     )
+
+
+def _has_distinct_indices(node: Node) -> bool:
+    return node.attrs.get("bad_indices_policy") != b"IGNORE" and not may_repeat_indices(node)
+
+
+@FILE_FAULTS.avoids("TensorScatterUpdate", "lacks this op", _has_distinct_indices)
+def overwrite_distinct(x: tf.Tensor, indices: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+    """Unlike the general lowering, it keeps sizes static, without which XNNPACK leaves a loop."""
+    rows, positions, count = as_rows(sizes(x), indices, updates, b"")
+    own = tf.range(count)
+    steps = count + tf.range(tf.size(positions)) - positions
+    sources = own + tf.scatter_nd(column(positions), steps, [count])
+    both = tf.concat([tf.reshape(x, [count, sizes(rows)[1]]), rows], 0)
+    return tf.reshape(tf.gather(both, sources), sizes(x))
 
 
 FILE_FAULTS.add("Maximum Minimum", "passes over NaN", _gains_axes_from_a_bound, extreme_by_select)

@@ -49,6 +49,8 @@ def _product(block: Block, node: Node, x: Wire, w: Wire, bias: Wire | None = Non
     turns_x, turns_w = (node.attrs[key] for key in traits.MATRIX_PRODUCTS[node.op])
     if "as stored" not in block.shared:
         block.shared["as stored"] = _read_as_stored(block.module)
+    if w.constant and w.shape[:-2].num_elements() == 1 and w.shape.rank <= (x.shape.rank or 0):
+        w = w.rearranged(None, w.shape[-2:].as_list())
     is_dense_layer = w.constant and w.shape.rank == 2 and x.shape.rank and x.dtype is tf.float32
     if is_dense_layer and (turns_w or w.constant not in block.shared["as stored"]):
         *batch, rows, columns = range(x.shape.rank)
