@@ -24,6 +24,7 @@ from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.formats.graph_def.frozen import write_frozen_graph
 from tfx_passes.formats.graph_def.model import GraphDefModel
 from tfx_passes.formats.saved_model.model import read_saved_model, write_saved_model
+from tfx_passes.formats.saved_model.stored_weights import store_weights_apart
 from tfx_passes.formats.sources import as_saved_model
 from tfx_passes.manager import PassManager, progress
 from tfx_passes.pages.outline import outline_of
@@ -124,7 +125,9 @@ def _write_transformed(source: Path, staged: Staged, manager: PassManager) -> tu
         )
         report.passes.append(PassReport("graph-def", notes=notes))
     describe_to_objects(model.module, model.meta_graph.object_graph_def)
-    if notes := write_saved_model(model, staged.model):
+    is_apart = manager.target and manager.target.prefers_variables
+    notes = store_weights_apart(model.module) if is_apart else []
+    if notes := notes + write_saved_model(model, staged.model):
         report.passes.append(PassReport("write", notes=notes))
     return report, edits
 

@@ -92,3 +92,17 @@ def test_a_tied_weight_is_not_rearranged_in_each_call(tmp_path, kind):
     tfx_passes.convert(source, tmp_path / "out.tflite", check=False)
     ops = ops_in(tmp_path / "out.tflite")
     assert ops["FULLY_CONNECTED"] and not (ops["TRANSPOSE"] or ops["BATCH_MATMUL"])
+
+
+@pytest.mark.parametrize("kind", ["loops and branches", "tied embedding", "folded alike"])
+def test_a_large_model_for_tflites_converter_has_its_weights_apart(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("tfx_passes.formats.saved_model.stored_weights._MOST_BYTES", 1000)
+    source = save_twice(tmp_path / "in", READERS[kind], tf.Variable(WEIGHTS))
+    report = tfx_passes.transform_saved_model(source, tmp_path / "out", target="tflite", check=True)
+    assert "the weights are in variables" in str(report)
+    assert WEIGHTS.nbytes < bytes_in(tmp_path / "out/variables") < 1.1 * WEIGHTS.nbytes
+    assert (tmp_path / "out/saved_model.pb").stat().st_size < WEIGHTS.nbytes / 2
+    converted = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "out")).convert()
+    (tmp_path / "out.tflite").write_bytes(converted)
+    ops = ops_in(tmp_path / "out.tflite")
+    assert ops["FULLY_CONNECTED"] and not (ops["TRANSPOSE"] or ops["READ_VARIABLE"])

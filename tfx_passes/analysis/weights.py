@@ -30,8 +30,8 @@ def readers(module: Module) -> dict[Tensor, list[Node]]:
     return found
 
 
-def equal_constants(module: Module) -> list[list[Node]]:
-    """The groups of large Const nodes that hold the same.
+def equal_constants(module: Module, least: int = 2) -> list[list[Node]]:
+    """The groups of at ``least`` so many large Const nodes that hold the same.
 
     In a model that keeps its objects, only the copies that passes made count.
     """
@@ -42,7 +42,8 @@ def equal_constants(module: Module) -> list[list[Node]]:
         if is_free and (tensor := node.attrs["value"]).stored_bytes >= LARGE_BYTES:
             alike[tensor.dtype, tensor.shape].append(node)
     for spec, nodes in alike.items():
-        for node in nodes if len(nodes) > 1 else ():
+        compares = module.signatures_only and len(nodes) > 1
+        for node in nodes:
             tensor = node.attrs["value"]
-            groups[spec, tensor.digest if module.signatures_only else tensor].append(node)
-    return [nodes for nodes in groups.values() if len(nodes) > 1]
+            groups[spec, tensor.digest if compares else tensor].append(node)
+    return [nodes for nodes in groups.values() if len(nodes) >= least]

@@ -59,6 +59,7 @@ class Backend:
     # For `convert`: it makes the consumer's own file, which `runtime` then opens.
     write: Callable[[Module, Path], None] | None = None
     has_one_signature: bool = False
+    prefers_variables: bool = False  # Its converter needs far less memory for those.
 
     def pipeline(self, is_live: bool) -> list[str]:
         skipped = self.only_for_stored_models if is_live else ()

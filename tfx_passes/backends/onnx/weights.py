@@ -1,9 +1,11 @@
 """The ``hoist-shared-weights`` pass."""
 
+import functools
 from dataclasses import dataclass
 
 from tfx_passes.analysis.weights import equal_constants
 from tfx_passes.ir import Builder, Call, Function, Module, Region, Tensor, Value
+from tfx_passes.passes.cleanup.captures import Captures
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.passes import Pass
 
@@ -21,28 +23,19 @@ class HoistSharedWeights(Pass):
     name = "hoist-shared-weights"
 
     def run(self, module: Module, context: Context) -> None:
-        calls, made = context.calls, dict[tuple[Function, Tensor], Value]()
+        calls, captures = context.calls, Captures()
 
-        def region_around(function: Function) -> Region | None:
+        def parent(function: Function) -> Region | None:
             region = calls.parent(function)
-            return (
-                region
-                if region and not isinstance(region, Call) and calls.is_private(region)
-                else None
-            )
-
-        def within(function: Function, tensor: Tensor) -> Value:
-            if (function, tensor) not in made:
-                if region := region_around(function):
-                    slot = region.capture(within(region.node.function, tensor))
-                    made.update({(f, tensor): f.params[slot] for f in region.functions})
-                else:
-                    made[function, tensor] = Builder(function).constant(tensor)
-            return made[function, tensor]
+            is_inner = region and not isinstance(region, Call) and calls.is_private(region)
+            return region if is_inner else None
 
         for nodes in equal_constants(module):
-            tensor = nodes[0].attrs["value"]
-            for node in nodes:
-                if region_around(node.function):
-                    node.replace_with([within(node.function, tensor)])
-                    context.changed("constants hoisted")
+            make = functools.partial(_constant, nodes[0].attrs["value"])
+            for node in (node for node in nodes if parent(node.function)):
+                node.replace_with([captures.value_in(node.function, make, parent, make)])
+                context.changed("constants hoisted")
+
+
+def _constant(tensor: Tensor, function: Function) -> Value:
+    return Builder(function).constant(tensor)

@@ -20,7 +20,7 @@ from tfx_passes.rewriting.context import Needs
 
 TFLITE = Backend(
     "tflite",
-    "converts with TFLite's builtin ops only; has no variables",
+    "converts with TFLite's builtin ops only; has no variable that changes",
     (
         *FREEZE_FOR_CONVERTER,
         "nchw-to-nhwc",
@@ -44,6 +44,7 @@ TFLITE = Backend(
         float_weights_advice="set converter.optimizations = [tf.lite.Optimize.DEFAULT]",
     ),
     folds=True,
+    prefers_variables=True,
     only_for_stored_models=ONLY_FOR_STORED_MODELS,
     required=(
         "keep-assertions",

@@ -9,8 +9,9 @@ import tensorflow as tf
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import is_handle
 from tfx_passes.analysis.weights import LARGE_BYTES, readers
-from tfx_passes.ir import Builder, Function, Module, Node, Tensor, Value
+from tfx_passes.ir import Builder, Function, Module, Node, Region, Tensor, Value
 from tfx_passes.ops import traits
+from tfx_passes.passes.cleanup.captures import Captures
 from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.editing.affine import FREEZE_FIRST, LINEAR_OPS, Chain, Chains
 from tfx_passes.rewriting.context import Context
@@ -130,23 +131,21 @@ class _Weights:
 
     def __init__(self, module: Module) -> None:
         self._calls = CallGraph(module)
-        self._made: dict[tuple[Function, object], Value] = {}
+        self._captures = Captures()
 
     def provide(self, chain: Chain) -> Value:
         array = Tensor.of(np.ascontiguousarray(chain.weights))
         content = array.dtype, array.shape, array.digest
 
-        def within(function: Function) -> Value:
-            if (function, content) not in self._made:
-                if region := None if function is chain.home else self._calls.parent(function):
-                    slot = region.capture(within(region.node.function))
-                    self._made |= {(f, content): f.params[slot] for f in region.functions}
-                else:
-                    constant = self._made[function, content] = Builder(function).constant(array)
-                    constant.node.name = f"{chain.linear.name}/folded_weights"
-            return self._made[function, content]
+        def parent(function: Function) -> Region | None:
+            return None if function is chain.home else self._calls.parent(function)
 
-        return within(chain.linear.function)
+        def make(function: Function) -> Value:
+            constant = Builder(function).constant(array)
+            constant.node.name = f"{chain.linear.name}/folded_weights"
+            return constant
+
+        return self._captures.value_in(chain.linear.function, content, parent, make)
 
 
 def _fold(chain: Chain, weights: _Weights) -> None:
