@@ -22,10 +22,15 @@ def store_weights_apart(module: Module) -> list[str]:
     total = sum(nodes[0].attrs["value"].stored_bytes for nodes in equal_constants(module, 1))
     if total <= _MOST_BYTES or not module.signatures_only:
         return []
-    calls, captures, names = CallGraph(module), Captures(), Namer()
+    calls, captures, names = (
+        CallGraph(module),
+        Captures(),
+        Namer(n.name for n in module.graph.nodes),
+    )
     calls.unshare_all()
     for nodes in equal_constants(module, 1):
-        declare = functools.partial(_declare, module, nodes[0], names.claim(nodes[0].name))
+        # The converter looks a variable up by its node's name, so that is a plain one.
+        declare = functools.partial(_declare, module, nodes[0], names.claim("frozen_weight"))
         for node in nodes:
             if node.output.dtype is tf.float32 and _is_reachable(node.function, module, calls):
                 handle = captures.value_in(node.function, declare, calls.parent, declare)
