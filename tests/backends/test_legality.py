@@ -1,5 +1,6 @@
 """What the targets believe of their consumers, held to the consumers themselves."""
 
+from tfx_passes.backends import BACKENDS
 import pytest
 import tensorflow as tf
 
@@ -83,7 +84,7 @@ def test_a_form_that_no_test_has_shown_is_illegal():
             input=x, filter=x[0], out_backprop=x, strides=[1] * 4, rates=[1] * 4, padding="SAME"
         )
 
-    for target in hunt.TARGETS:
+    for target in BACKENDS.keys() & hunt.TARGETS:
         with pytest.raises(tfx_passes.RefusedError, match=r"lacks this op.*--allow-ops=Dilation2D"):
             tfx_passes.rewrite(unusual, target=target)(tf.ones([1, 1, 1, 1]))
     with pytest.raises(tfx_passes.RefusedError, match=r"ArgMax.*unless 'dimension' is a constant"):

@@ -46,7 +46,7 @@ def test_the_python_in_a_keras_file_is_not_run(tmp_path, suffix):
     layer = keras.layers.Lambda(lambda x, path=marker: (open(path, "w").close(), x)[1])
     keras.Sequential([keras.Input([3]), layer]).save(tmp_path / f"model{suffix}")
     os.remove(marker)
-    assert_fails(tmp_path / f"model{suffix}", "in safe mode.*Lambda")
+    assert_fails(tmp_path / f"model{suffix}", "Lambda layer.*--trust")
 
 
 def test_the_newest_version_in_a_serving_folder(tmp_path):

@@ -31,6 +31,8 @@ def test_json():
         "target": "tf",
         "before": None,
         "after": None,
+        "bytes_before": None,
+        "bytes_after": None,
         "passes": [
             {
                 "name": "cse",
