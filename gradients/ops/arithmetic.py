@@ -1,4 +1,4 @@
-"""Remainders, guarded products and quotients, and the sign of a complex number."""
+"""Remainders, guarded products and quotients, and the sign and angle of a complex number."""
 
 from typing import Any
 
@@ -85,3 +85,15 @@ def sign(forward: Forward, grad: tf.Tensor) -> tf.Tensor:
     phase = raw.Sign(x=x)
     modulus = cast(raw.ComplexAbs(x=x, Tout=x.dtype.real_dtype), x.dtype)
     return raw.DivNoNan(x=grad - phase * real_part(conjugate(phase) * grad), y=modulus)
+
+
+@gradient("Angle", stock="NaN at 0")
+def angle(forward: Forward, grad: tf.Tensor) -> tf.Tensor:
+    """Takes the slope at 0 to be 0.
+
+    For ``a = angle(x)``: ``dx = i da / conj(x)``.
+    """
+    (x,) = forward.inputs
+    turned = raw.Complex(real=raw.ZerosLike(x=grad), imag=grad, Tout=x.dtype)
+    is_zero = equals(x, 0)
+    return where(is_zero, 0, turned / conjugate(where(is_zero, 1, x)))

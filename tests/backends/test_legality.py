@@ -1,6 +1,5 @@
 """What the targets believe of their consumers, held to the consumers themselves."""
 
-from tfx_passes.backends import BACKENDS
 import pytest
 import tensorflow as tf
 
@@ -8,6 +7,7 @@ import tfx_passes
 from tests.search import functions, hunt, trial
 from tests.search.workers import Journal
 from tests.support import f32, save
+from tfx_passes.backends import BACKENDS
 from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.manager import PassManager
 from tfx_passes.pages.text import describe_model
@@ -40,7 +40,7 @@ def test_a_gelu_is_left_for_tflite_to_fuse():
 @pytest.fixture
 def stuck(tmp_path):
     def serve(x):
-        return {"y": tf.linalg.qr(tf.math.erf(x))[1], "z": tf.math.igamma(x, x)}
+        return {"y": tf.linalg.lu(tf.math.erf(x))[0], "z": tf.math.igamma(x, x)}
 
     return save(tmp_path / "in", serve, x=f32(None, 3, 3))
 
@@ -49,16 +49,16 @@ def test_inspect_lists_every_blocker_and_what_will_remain(stuck):
     now, later = describe_model(stuck, PassManager(Options(target="tflite"))).split(
         "Still blocking"
     )
-    assert "lower-ops helps\n    Erf 1" in now and "no pass helps\n    Igamma 1, Qr 1" in now
-    assert "Qr node" in later and "Igamma node" in later and "Erf" not in later
+    assert "lower-ops helps\n    Erf 1" in now and "no pass helps\n    Igamma 1, Lu 1" in now
+    assert "Lu node" in later and "Igamma node" in later and "Erf" not in later
 
 
 def test_an_op_without_a_lowering_is_refused_unless_it_is_allowed(stuck, tmp_path):
     out = tmp_path / "out"
-    with pytest.raises(tfx_passes.RefusedError, match=r"Qr node '.*Qr'.*--allow-ops=Qr"):
+    with pytest.raises(tfx_passes.RefusedError, match=r"Lu node '.*Lu'.*--allow-ops=Lu"):
         tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Igamma"])
     assert not out.exists()
-    tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Igamma", "Qr"])
+    tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Igamma", "Lu"])
 
 
 @pytest.mark.parametrize("target", ["tflite", "onnx"])
@@ -89,3 +89,8 @@ def test_a_form_that_no_test_has_shown_is_illegal():
             tfx_passes.rewrite(unusual, target=target)(tf.ones([1, 1, 1, 1]))
     with pytest.raises(tfx_passes.RefusedError, match=r"ArgMax.*unless 'dimension' is a constant"):
         tfx_passes.rewrite(tf.argmax, target="onnx")(tf.ones([2, 2]), tf.constant(0))
+
+
+def test_xla_refuses_an_op_whose_lowering_it_could_not_compile():
+    with pytest.raises(tfx_passes.RefusedError, match="RaggedRange node"):
+        tfx_passes.rewrite(lambda n: tf.ragged.range(n).values, target="xla")(tf.constant([2, 3]))

@@ -80,13 +80,13 @@ def test_what_is_no_model(tmp_path, source, error, words):
 
 
 def stuck(x):
-    return tf.linalg.svd(x, compute_uv=False)
+    return tf.linalg.sqrtm(x)
 
 
 ENDS = {
     "start": (
         lambda x: {"y": tf.tanh(tf.sin(tf.cos(stuck(x)) * 2) + 1)},
-        "cut{inputs=PartitionedCall/Svd:0}",
+        "cut{inputs=PartitionedCall/MatrixSquareRoot:0}",
     ),
     "end": (
         lambda x: {"y": stuck(tf.tanh(tf.sin(x * 2) + 1))},
@@ -109,7 +109,7 @@ def test_a_refusal_gives_the_cut_that_works(tmp_path, where):
     cut = shlex.split(str(caught.value).partition("--passes=")[2])[0]
     assert cut == expected
     tfx_passes.convert(source, tmp_path / "out.tflite", cut, check=False)
-    with pytest.raises(RefusedError, match="--allow-ops=Svd") as caught:
+    with pytest.raises(RefusedError, match="--allow-ops=MatrixSquareRoot") as caught:
         tfx_passes.transform_saved_model(source, tmp_path / "out", target="onnx")
     assert expected in str(caught.value)
 
@@ -117,7 +117,7 @@ def test_a_refusal_gives_the_cut_that_works(tmp_path, where):
 @both_endings
 def test_no_cut_is_offered_where_none_helps(tmp_path, ending):
     source = save(tmp_path / "in", lambda x: {"y": stuck(x)}, x=f32(3, 3))
-    with pytest.raises(RefusedError, match=r"Svd node .*; replace it in the model$"):
+    with pytest.raises(RefusedError, match=r"MatrixSquareRoot node .*; replace it in the model$"):
         tfx_passes.convert(source, tmp_path / f"out{ending}")
 
 

@@ -17,7 +17,7 @@ pytestmark = needs_newest("have other faults, and crash on some of the hard inpu
 # Their rules have tests of their own, since TensorFlow runs them only in XLA or for sequences.
 WITHOUT_RECIPE = {
     "BlockLSTM", "BlockLSTMV2", "CheckNumericsV2", "XlaDot", "XlaDotV2", "XlaDynamicSlice",
-    "XlaDynamicUpdateSlice",
+    "XlaDynamicUpdateSlice", "CudnnRNN", "CudnnRNNV2", "CudnnRNNV3",
 }  # fmt: skip
 
 

@@ -4,6 +4,7 @@ Each rule takes its operands apart and joins its result. The pass drops a join t
 again, so no complex number is left between a model's real inputs and outputs.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -14,6 +15,7 @@ from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey, attr_protos
 from tfx_passes.lowerings.table import CannotLowerError, is_real, lowers
 from tfx_passes.lowerings.tensors import known, rank, sizes
+from tfx_passes.ops import traits
 
 Parts = tuple[tf.Tensor, tf.Tensor]
 _LONGEST_TRANSFORM = 4096  # Its two matrices take 128 MB.
@@ -96,6 +98,18 @@ def multiply(x: tf.Tensor, y: tf.Tensor | None = None) -> tf.Tensor:
 def divide(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     (a, b), (c, d) = _parts(x), _parts(y)
     return tf.complex((a * c + b * d) / (c * c + d * d), (b * c - a * d) / (c * c + d * d))
+
+
+@lowers(*traits.MATRIX_PRODUCTS, applies=_is_complex)
+def matrix_product(x: tf.Tensor, y: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
+    """The batched ops conjugate what they transpose."""
+    turns = [dict(attrs)[key] for key in traits.MATRIX_PRODUCTS[op]]
+    (a, b), (c, d) = (
+        _parts(tf.math.conj(z) if is_turned and op != "MatMul" else z)
+        for z, is_turned in zip((x, y), turns, strict=True)
+    )
+    times = functools.partial(tf.matmul, transpose_a=turns[0], transpose_b=turns[1])
+    return tf.complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
 
 
 def _fitted(x: tf.Tensor, axis: int, length: int) -> tf.Tensor:

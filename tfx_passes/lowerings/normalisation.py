@@ -34,6 +34,24 @@ def batch_norm(*operands: tf.Tensor, op: str, attrs: AttrKey) -> list[tf.Tensor]
     return [tf.cast(y, given.dtype), *map(tf.stop_gradient, rest)]
 
 
+@lowers("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+def batch_norm_grad(
+    *operands: tf.Tensor, epsilon: float, data_format: bytes, is_training: bool
+) -> list[tf.Tensor]:
+    """The gradients for the operand, the scale and the offset, and two results without entries."""
+    given, x, scale, mean, variance = operands[:5]
+    dy, x, axis = tf.cast(given, scale.dtype), tf.cast(x, scale.dtype), channel_axis(data_format)
+    others = [other for other in range(rank(x)) if other != axis % rank(x)]
+    factor = along(tf.math.rsqrt(variance + epsilon), axis, x)
+    normalised, slope = (x - along(mean, axis, x)) * factor, dy
+    if is_training:  # Then the statistics follow from the operand.
+        slope -= tf.reduce_mean(dy, others, True)
+        slope -= normalised * tf.reduce_mean(dy * normalised, others, True)
+    dx = tf.cast(slope * factor * along(scale, axis, x), given.dtype)
+    sums = (tf.reduce_sum(terms, others) for terms in (dy * normalised, dy))
+    return [dx, *sums, *[tf.zeros([0], scale.dtype)] * 2]
+
+
 @lowers("SoftmaxCrossEntropyWithLogits")
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
     logs = tf.nn.log_softmax(logits)

@@ -15,7 +15,7 @@ from tfx_passes.lowerings.tensors import (
 )
 
 
-def _splits_of(lengths: tf.Tensor) -> tf.Tensor:
+def splits_of(lengths: tf.Tensor) -> tf.Tensor:
     return tf.cumsum(tf.concat([[0], lengths], 0))
 
 
@@ -23,14 +23,14 @@ def _counts(ids: tf.Tensor, size: Size) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, size)
 
 
-def _places(splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def places(splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """For each value, its row and its position in that row."""
     total = splits[-1]
     rows = tf.cumsum(_counts(splits, total + 1))[:-1] - 1
     return rows, tf.range(total) - tf.gather(splits, rows)
 
 
-def _longest_row(splits: tf.Tensor) -> tf.Tensor:
+def longest_row(splits: tf.Tensor) -> tf.Tensor:
     return tf.reduce_max(tf.concat([[0], splits[1:] - splits[:-1]], 0))
 
 
@@ -50,8 +50,8 @@ def ranges(*operands: tf.Tensor, Tsplits: tf.DType) -> list[tf.Tensor]:
         lengths = -((starts - limits) // steps)
     else:
         lengths = tf.math.ceil((limits - starts) / steps)
-    splits = _splits_of(tf.maximum(tf.cast(lengths, tf.int32), 0))
-    rows, offsets = _places(splits)
+    splits = splits_of(tf.maximum(tf.cast(lengths, tf.int32), 0))
+    rows, offsets = places(splits)
     values = tf.gather(starts, rows) + tf.cast(offsets, steps.dtype) * tf.gather(steps, rows)
     return [tf.cast(splits, Tsplits), tf.stop_gradient(values)]
 
@@ -63,8 +63,8 @@ def gather_rows(*operands: tf.Tensor, Tsplits: tf.DType) -> list[tf.Tensor]:
     results = [tf.range(product(dims[:axis]) + 1) * dims[axis] for axis in range(1, len(dims))]
     for splits in (tf.cast(each, tf.int32) for each in nested):
         starts = tf.gather(splits, wanted)
-        results.append(_splits_of(tf.gather(splits, wanted + 1) - starts))
-        rows, offsets = _places(results[-1])
+        results.append(splits_of(tf.gather(splits, wanted + 1) - starts))
+        rows, offsets = places(results[-1])
         wanted = tf.gather(starts, rows) + offsets
     # For a single index, the row itself is the result.
     return [*(tf.cast(each, Tsplits) for each in results[not dims :]), tf.gather(values, wanted)]
@@ -75,10 +75,10 @@ def to_sparse(*operands: tf.Tensor) -> list[tf.Tensor]:
     nested, values = [tf.cast(each, tf.int32) for each in operands[:-1]], operands[-1]
     positions, *coordinates = _coordinates(tf.range(tf.size(values)), sizes(values))
     for splits in reversed(nested):
-        rows, offsets = _places(splits)
+        rows, offsets = places(splits)
         coordinates.insert(0, tf.gather(offsets, positions))
         positions = tf.gather(rows, positions)
-    shape = [tf.size(nested[0]) - 1, *map(_longest_row, nested), *sizes(values)[1:]]
+    shape = [tf.size(nested[0]) - 1, *map(longest_row, nested), *sizes(values)[1:]]
     indices = tf.cast(tf.stack([positions, *coordinates], 1), tf.int64)
     return [indices, tf.reshape(values, [-1]), tf.cast(tf.stack(shape), tf.int64)]
 
@@ -97,9 +97,9 @@ def to_dense(
         if kind == b"FIRST_DIM_SIZE":
             count = numbers
         else:
-            nested.append(numbers if kind == b"ROW_SPLITS" else _splits_of(_counts(numbers, count)))
+            nested.append(numbers if kind == b"ROW_SPLITS" else splits_of(_counts(numbers, count)))
             count = nested[-1][-1]
-    dims = [tf.size(nested[0]) - 1, *map(_longest_row, nested)]
+    dims = [tf.size(nested[0]) - 1, *map(longest_row, nested)]
     if rank(shape):
         wanted = tf.cast(shape, tf.int32)
         dims = [tf.where(wanted[axis] < 0, size, wanted[axis]) for axis, size in enumerate(dims)]
@@ -126,21 +126,3 @@ def reshape_sparse(indices: tf.Tensor, old: tf.Tensor, new: tf.Tensor) -> list[t
     missing = tf.reduce_prod(old) // tf.maximum(tf.reduce_prod(masked(new >= 0, new, 1)), 1)
     new = tf.where(new < 0, missing, new)
     return [tf.stack(_coordinates(positions, tf.unstack(new)), 1), new]
-
-
-@lowers("CTCGreedyDecoder")
-def decode_greedily(
-    logits: tf.Tensor, lengths: tf.Tensor, merge_repeated: bool, blank_index: int
-) -> list[tf.Tensor]:
-    logits = tf.transpose(logits, [1, 0, 2])
-    batch, steps, classes = sizes(logits)
-    best, is_inside = tf.argmax(logits, 2, tf.int32), tf.range(steps) < column(lengths)
-    is_kept = is_inside & (best != blank_index % classes)
-    if merge_repeated:
-        is_kept &= best != tf.concat([tf.fill([batch, 1], -1), best], 1)[:, :-1]
-    counts = tf.cast(is_kept, tf.int32)
-    splits = _splits_of(tf.reduce_sum(counts, 1))
-    labels = tf.gather(tf.reshape(best, [-1]), tf.where(tf.reshape(is_kept, [-1]))[:, 0])
-    parts = tf.stack(_places(splits), 1), labels, tf.stack([batch, _longest_row(splits)])
-    score = -tf.reduce_sum(masked(is_inside, tf.reduce_max(logits, 2)), 1, keepdims=True)
-    return [*(tf.cast(part, tf.int64) for part in parts), tf.stop_gradient(score)]

@@ -9,12 +9,12 @@ from tfx_passes.lowerings.table import lowers
 from tfx_passes.lowerings.tensors import checked, column, product, sizes, with_slope_of, zero
 
 
-def _stacked(x: tf.Tensor) -> tf.Tensor:
+def stacked(x: tf.Tensor) -> tf.Tensor:
     *batch, rows, columns = sizes(x)
     return tf.reshape(x, [product(batch), rows, columns])
 
 
-def _for_each_column(count: Any, step: Callable[..., Any], state: list[tf.Tensor]) -> Any:
+def for_each_column(count: Any, step: Callable[..., Any], state: list[tf.Tensor]) -> Any:
     def body(k: tf.Tensor, *values: tf.Tensor) -> list[tf.Tensor]:
         pairs = zip(step(k, *values), state, strict=True)
         return [k + 1, *(tf.ensure_shape(new, first.shape) for new, first in pairs)]
@@ -39,14 +39,14 @@ def _eliminated(matrices: tf.Tensor) -> Any:
         a = tf.where(column(rows == k), row, a - column(tf.gather(a, k, axis=2)) * row)
         return [a, tf.where(rows == k, tf.where(best == k, pivot, -pivot), pivots)]
 
-    a, pivots = _for_each_column(n, step, [matrices, tf.zeros_like(matrices[:, :, 0])])
+    a, pivots = for_each_column(n, step, [matrices, tf.zeros_like(matrices[:, :, 0])])
     return a[:, :, n:], pivots
 
 
 @lowers("MatrixSolve")
 def solve(a: tf.Tensor, b: tf.Tensor, adjoint: bool) -> tf.Tensor:
     a = tf.linalg.matrix_transpose(a) if adjoint else a
-    solution, pivots = _eliminated(_stacked(tf.concat([a, b], -1)))
+    solution, pivots = _eliminated(stacked(tf.concat([a, b], -1)))
     solution = tf.reshape(solution, sizes(b))
     return checked(solution, tf.reduce_all(pivots != 0), b"Input matrix is not invertible.")
 
@@ -59,7 +59,7 @@ def inverse(a: tf.Tensor, adjoint: bool) -> tf.Tensor:
 
 @lowers("MatrixDeterminant", "LogMatrixDeterminant")
 def determinant(a: tf.Tensor, op: str) -> Any:
-    pivots = tf.reshape(_eliminated(_stacked(a))[1], sizes(a)[:-1])
+    pivots = tf.reshape(_eliminated(stacked(a))[1], sizes(a)[:-1])
     if op == "MatrixDeterminant":
         return tf.reduce_prod(pivots, -1)
     return tf.reduce_prod(tf.sign(pivots), -1), tf.reduce_sum(tf.math.log(tf.abs(pivots)), -1)
@@ -70,7 +70,7 @@ def triangular_solve(a: tf.Tensor, b: tf.Tensor, lower: bool, adjoint: bool) -> 
     batch = tf.unstack(tf.broadcast_dynamic_shape(tf.shape(a)[:-2], tf.shape(b)[:-2]))
     shape = [*batch, *sizes(b)[-2:]]
     a = tf.linalg.matrix_transpose(a) if adjoint else a
-    a, b = (_stacked(tf.broadcast_to(x, [*batch, *sizes(x)[-2:]])) for x in (a, b))
+    a, b = (stacked(tf.broadcast_to(x, [*batch, *sizes(x)[-2:]])) for x in (a, b))
     n, goes_down = sizes(a)[-1], lower != adjoint
     rows = column(tf.range(n))
 
@@ -81,7 +81,7 @@ def triangular_solve(a: tf.Tensor, b: tf.Tensor, lower: bool, adjoint: bool) -> 
         is_ahead = rows > k if goes_down else rows < k
         return [tf.where(rows == k, row, tf.where(is_ahead, x - entries * row, x))]
 
-    return tf.reshape(_for_each_column(n, step, [b])[0], shape)
+    return tf.reshape(for_each_column(n, step, [b])[0], shape)
 
 
 @lowers("Cholesky")
@@ -97,6 +97,6 @@ def cholesky(matrices: tf.Tensor) -> tf.Tensor:
         return [tf.where(rows == k, column(entries), rest)]
 
     # Only the lower triangle is read, but the gradient is that of a symmetric matrix.
-    stack = _stacked(matrices)
+    stack = stacked(matrices)
     stack = with_slope_of((stack + tf.transpose(stack, [0, 2, 1])) / 2, stack)
-    return tf.reshape(_for_each_column(n, step, [stack])[0], sizes(matrices))
+    return tf.reshape(for_each_column(n, step, [stack])[0], sizes(matrices))

@@ -43,6 +43,11 @@ def test_the_sign_of_a_complex_number():
     assert gradient_of(lambda x: raw.Sign(x=x), 0j) == [0]
 
 
+def test_the_angle_of_a_complex_number():
+    assert_gradients(tf.math.angle, normal(3, dtype=complex), order=2)
+    assert gradient_of(tf.math.angle, 0j) == [0]
+
+
 def test_matrix_ops_that_lacked_a_conjugate():
     a = normal(2, 3, 3, dtype=complex) / 3
     assert_gradients(tf.linalg.sqrtm, a + 2 * np.eye(3), order=2)

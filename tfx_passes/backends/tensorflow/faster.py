@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from tfx_passes.backends.backend import Backend, name_of
+from tfx_passes.backends.pieces import UNFUSE_CUDNN
 from tfx_passes.backends.tensorflow.runtime import TENSORFLOW
 from tfx_passes.backends.xla import XLA
 
@@ -13,6 +14,7 @@ _TIDY = ("prune", "fold-constants", "cse", "prune")
 # since the runtime inlines them anyway and each copy would be stored. `fuse-lstm` is left
 # out, since its op would take away XLA and higher gradients.
 _PASSES = (
+    UNFUSE_CUDNN,
     "inline{in-loops=true}",
     *_TIDY,
     "simplify-branches",
