@@ -21,6 +21,8 @@ from _timing import medians
 from ai_edge_litert.interpreter import Interpreter
 from huggingface_hub import hf_hub_download
 
+Call = tuple[Path | str, dict[str, np.ndarray]]  # A file and its inputs.
+
 MODELS = ("minilm", "distilgpt2", "t5", "t5-beam", "whisper-tiny")
 OURS = "import sys, tfx_passes; tfx_passes.convert(*sys.argv[1:3], {})"
 STOCK_TFLITE = (
@@ -64,15 +66,23 @@ def runner(file: Path | str, inputs: dict[str, np.ndarray]) -> Callable[[], np.n
     return lambda: run(**inputs)["y"]
 
 
-def latency_beside(ours: Callable, title: str, open_peer: Callable[[], Callable]) -> str:
-    try:
-        peer = open_peer()
-        if not np.allclose(peer(), ours(), atol=1e-3):
-            return f"{title} gives other results"
-    except Exception:  # noqa: BLE001 - The runtimes raise all kinds.
-        return f"{title} does not run"
-    rounds = int(np.clip(5 / medians([ours], 1)[0], 7, 300))
-    mine, theirs = medians([ours, peer], rounds)
+def call_times(*calls: Call) -> list[float]:
+    first, second = (runner(*call) for call in calls)
+    if not np.allclose(first(), second(), atol=1e-3):
+        raise ValueError("the results differ")
+    return medians([first, second], int(np.clip(5 / medians([first], 1)[0], 7, 300)))
+
+
+def latency_beside(ours: Call, title: str, peer: Call) -> str:
+    """A file's speed moves by a tenth with its place in memory, so processes open both in turn."""
+    times = []
+    for order in (1, -1) * 3:
+        with ProcessPoolExecutor(1) as pool:
+            try:
+                times.append(pool.submit(call_times, *(ours, peer)[::order]).result()[::order])
+            except Exception as error:  # noqa: BLE001 - The runtimes raise all kinds.
+                return f"no comparison with {title}: {error!s:.80}"
+    mine, theirs = np.mean(times, 0)
     return f"a call takes {mine * 1e3:.1f} ms, {mine / theirs:.2f} times as long as {title}"
 
 
@@ -86,25 +96,19 @@ def compare(name: str, folder: Path, ending: str) -> None:
             cost += f", {files[tool].stat().st_size / weights:.2f} times the weights"
         file.unlink(missing_ok=True)
         print(f"  {tool}: {cost or 'fails'}", flush=True)
-    # Apart, since a child's peak memory starts from that of its parent.
-    with ProcessPoolExecutor(1) as pool:
-        pool.submit(compare_latency, name, ending, files).result()
+    compare_latency(name, ending, files)
 
 
 def compare_latency(name: str, ending: str, files: dict[str, Path]) -> None:
     inputs = dict(np.load(files["ours"].with_name("inputs.npz")))
-    ours = runner(files["ours"], inputs)
+    ours = files["ours"], inputs
     if "stock" in files:
-        print(
-            " ",
-            latency_beside(ours, "the stock file", lambda: runner(files["stock"], inputs)),
-            flush=True,
-        )
+        print(" ", latency_beside(ours, "the stock file", (files["stock"], inputs)), flush=True)
     if (name, ending) == ("minilm", ".onnx"):
         peer = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
         wide = {key: array.astype(np.int64) for key, array in inputs.items()}
         wide["token_type_ids"] = 0 * wide["input_ids"]
-        print(" ", latency_beside(ours, "Xenova's file", lambda: runner(peer, wide)), flush=True)
+        print(" ", latency_beside(ours, "Xenova's file", (peer, wide)), flush=True)
 
 
 def main() -> None:
