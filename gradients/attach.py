@@ -28,6 +28,9 @@ class AttachGradients(Pass):
     `ops` names op types, with commas; without it, every op that we have a gradient for gets it.
     It needs a traced function or a TF2 SavedModel that still has its objects. Higher derivatives
     go through the formula's own ops, with whatever gradients those have in that process.
+
+    Where a `tf.custom_gradient` was left out when the model was saved, asking for it would raise.
+    There the model gets the derivative of the ops that were saved, and the report names the node.
     """
 
     name = "attach-gradients"
@@ -51,6 +54,7 @@ class AttachGradients(Pass):
         for function in structured_functions(module, context):
             if function in skipped or is_wrapper(function):
                 continue
+            _drop_unsaved_gradients(function, module, context)
             for node in [node for node in function.nodes if node.op in op_types]:
                 if not any(map(_is_differentiable, node.inputs)):
                     continue
@@ -64,6 +68,17 @@ class AttachGradients(Pass):
                     context.changed(f"{node.op} gradients attached")
                     operands = [value for value in node.inputs if _fixed(value) is None]
                     node.become("PartitionedCall", operands, {"f": found})
+
+
+def _drop_unsaved_gradients(function: Function, module: Module, context: Context) -> None:
+    if module.is_live:
+        return
+    for node in function.nodes:
+        is_custom = node.op == "IdentityN" and node.overrides_gradient
+        if is_custom and node.attrs["_gradient_op_type"] not in module.gradients:
+            del node.attrs["_gradient_op_type"]
+            context.changed("unsaved custom gradients dropped")
+            context.note(f"{node.name!r} lacks its custom gradient, and gets that of its own ops")
 
 
 def _fixed(value: Value) -> Tensor | None:

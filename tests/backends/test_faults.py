@@ -55,6 +55,18 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "a broadcast constant before a matrix product": (
+        "tflite",
+        lambda x: tf.reshape(tf.reduce_sum(x) + f32([1, 2, 3]), [1, 3]) @ f32([[1], [2], [3]]) + 1,
+        [f32([1, 1])],
+        f32([[27]]),
+    ),
+    "a broadcast of float16": (
+        "tflite",
+        lambda x: tf.broadcast_to(x, [2, 3]),
+        [np.array(2, np.float16)],
+        np.full([2, 3], 2, np.float16),
+    ),
     "a shape as the result of a branch": (
         BOTH,
         lambda x: tf.cond(

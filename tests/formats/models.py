@@ -64,13 +64,13 @@ def serve_with_session(path, inputs):
     return seen
 
 
-def assert_same(got, want):
+def assert_same(got, want, tolerance=1e-5):
     tf.nest.assert_same_structure(got, want)
     for a, b in zip(tf.nest.flatten(got), tf.nest.flatten(want), strict=True):
         a, b = np.asarray(a), np.asarray(b)
         assert (a.dtype, a.shape) == (b.dtype, b.shape)
         if a.dtype.kind == "f":
-            np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6)
+            np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance / 10)
         else:
             np.testing.assert_array_equal(a, b)
 

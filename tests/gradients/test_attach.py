@@ -85,3 +85,17 @@ def test_declines_a_graph_without_objects():
 def test_a_misspelt_op_gets_the_nearest_name():
     with pytest.raises(tfx_passes.UsageError, match="Did you mean 'SelectV2'"):
         tfx_passes.rewrite(factors, [PASS + "{ops=Lu,SelectV3}"])
+
+
+def test_a_custom_gradient_that_was_not_saved_gives_way_to_the_ops(tmp_path):
+    root = tf.Module()
+    root.call = tf.function(lambda x: tf.nn.silu(x), input_signature=[tf.TensorSpec([])])
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, tmp_path / "in", options=options)
+    report = tfx_passes.transform_saved_model(tmp_path / "in", tmp_path / "out", "attach-gradients")
+    assert "lacks its custom gradient" in str(report)
+    x, loaded = tf.constant(0.0), tf.saved_model.load(tmp_path / "out")
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = loaded.call(x)
+    assert tape.gradient(y, x) == 0.5

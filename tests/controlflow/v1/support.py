@@ -4,9 +4,9 @@ import contextlib
 from collections import Counter
 from dataclasses import dataclass
 
-import numpy as np
 import tensorflow as tf
 
+from tests.formats import models
 from tfx_passes.formats.graph_def.model import GraphDefModel
 from tfx_passes.ir import Module, format_module
 from tfx_passes.manager import PassManager
@@ -91,13 +91,7 @@ def convert(fn, *calls, passes=BOTH, optimise=False, **options):
 
 
 def assert_same(actual, expected):
-    for got, want in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
-        got, want = np.asarray(got), np.asarray(want)
-        assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        if want.dtype.kind == "f":
-            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
-        else:
-            np.testing.assert_array_equal(got, want)
+    models.assert_same(tf.nest.flatten(actual), tf.nest.flatten(expected), tolerance=1e-4)
 
 
 def assert_declined(module, reason, node, passes=FUNCTIONALIZE):

@@ -88,6 +88,37 @@ def with_a_copy(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
     return getattr(raw, op)(x=x, y=lasting_copy(y))
 
 
+def _widens_rows_of_product(node: Node) -> bool:
+    x, constant = sorted(node.inputs, key=is_folded)
+    if is_folded(x) or not is_folded(constant) or not constant.shape.rank:
+        return False
+    is_as_wide = x.shape.rank and x.shape[-1] and x.shape[-1] == node.output.shape[-1]
+    return not is_as_wide and constant.shape[-1] != 1 and _feeds(node, (*traits.MATRIX_PRODUCTS,))
+
+
+@FAULTS.avoids(
+    "Add AddV2 Sub Mul",
+    "moves a constant into the next matrix product, without its broadcast",
+    _widens_rows_of_product,
+)
+def then_a_copy(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
+    return lasting_copy(getattr(raw, op)(x=x, y=y))
+
+
+def _halves_broadcast(node: Node) -> bool:
+    """The converter moves elementwise ops, and with them this cast, before a broadcast."""
+    if node.output.dtype is not tf.float16:
+        return False
+    while node.op in traits.RESHAPES | {"Cast", "Identity"} or traits.is_elementwise(node.op):
+        node = node.inputs[0].node
+    return node.op == "BroadcastTo"
+
+
+@FAULTS.avoids("Cast", "lacks the broadcast of float16 that it makes of this", _halves_broadcast)
+def cast_a_copy(x: tf.Tensor) -> tf.Tensor:
+    return tf.cast(lasting_copy(x), tf.float16)
+
+
 def _is_not_in_gelu(node: Node) -> bool:
     """Whether this is no ``(0.5 * x) * erfc(-x * sqrt(0.5))``, as ``tf.nn.gelu`` writes it."""
 
