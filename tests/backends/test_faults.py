@@ -55,6 +55,12 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "an einsum with a scalar": (
+        BOTH,
+        lambda x: raw.Einsum(inputs=[x, f32([2])], equation=",i->i"),
+        [f32(3)],
+        [6],
+    ),
     "a broadcast constant before a matrix product": (
         "tflite",
         lambda x: tf.reshape(tf.reduce_sum(x) + f32([1, 2, 3]), [1, 3]) @ f32([[1], [2], [3]]) + 1,

@@ -39,7 +39,7 @@ def _hunt(options):
         words[word] += count
     print(", ".join(f"{count} {word}" for word, count in words.most_common()))
     if options.page:
-        page.write_hunt(counts, range(first, last))
+        page.write_hunt(counts, range(first, last), options.processes)
     return bool(words[trial.WRONG] + words[trial.FAILS])
 
 

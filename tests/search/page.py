@@ -11,6 +11,7 @@ from tests.sources import ROOT
 
 _PAGE = ROOT / "docs/op-support.md"
 _CALLS_A_JOB = 8
+_FURTHER_CASES = 6
 _ROWS = {
     trial.OK: "right",
     trial.REFUSED: "refused, with the node and the way out",
@@ -33,7 +34,7 @@ def _table(heading, rows):
     return [f"| {' | '.join(map(str, row))} |" for row in (heading, ["---"] * len(heading), *rows)]
 
 
-def write_hunt(counts, seeds):
+def write_hunt(counts, seeds, processes):
     """``counts`` has a number for each target, kind, op and verdict."""
     totals, right = Counter(), set()
     for (target, kind, op, word), count in counts.items():
@@ -43,7 +44,20 @@ def write_hunt(counts, seeds):
     total = sum(count for (_, word), count in totals.items() if word in _ROWS)
     intro = f"The seeds from {seeds.start:,} to {seeds.stop - 1:,} give {total:,} cases:"
     _replace("hunt", [intro, "", *_table(["", *hunt.TARGETS], rows)])
+    write_ops(right, processes)
 
+
+def write_ops(right, processes):
+    """An op that has not come out ``right`` for a target gets more cases before it is "refused"."""
+    jobs = [
+        (target, range(_FURTHER_CASES), op)
+        for target in hunt.TARGETS
+        for op in all_recipes()
+        if _op_word(target, op, (target, op) in right) == "refused"
+    ]
+    for (target, _, op), cases in zip(jobs, run_jobs(hunt.hunt, jobs, processes), strict=True):
+        if any(verdict == trial.OK for *_, verdict, _ in cases):
+            right.add((target, op))
     groups = defaultdict(list)
     for op in all_recipes():
         groups[

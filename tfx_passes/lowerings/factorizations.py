@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.solvers import for_each_column, stacked
 from tfx_passes.lowerings.table import lowers
-from tfx_passes.lowerings.tensors import column, masked, sizes, unless, with_sign_of, with_slope_of
+from tfx_passes.lowerings.tensors import column, masked, sizes, unless, with_sign_of
 from tfx_passes.ops.signs import signs_cancel
 
 _SWEEPS = {4: 10, 8: 14}  # By the bytes of a number. The error is squared in each of the last.
@@ -124,11 +124,11 @@ def svd(matrices: tf.Tensor, compute_uv: bool, full_matrices: bool) -> list[tf.T
 @lowers("SelfAdjointEigV2", applies=_may_choose_signs)
 def eigen(matrices: tf.Tensor, compute_v: bool) -> list[tf.Tensor]:
     """Subtracted from a large multiple of the identity, a matrix has its eigenvectors for singular
-    vectors. Only the lower triangle is read, but the gradient is that of a symmetric matrix.
+    vectors. Only the lower triangle is read.
     """
     given = stacked(matrices)
     rows, mirrored = tf.range(sizes(given)[1]), tf.transpose(given, [0, 2, 1])
-    a = with_slope_of((given + mirrored) / 2, tf.where(column(rows) >= rows, given, mirrored))
+    a = tf.where(column(rows) >= rows, given, mirrored)
     unit = a / _scale_of(a)
     bound = tf.stop_gradient(tf.reduce_max(tf.reduce_sum(tf.abs(unit), 1, True), 2, True))
     _, v = _orthogonalised(1.1 * bound * _identity(a, sizes(a)[1]) - unit)

@@ -39,17 +39,23 @@ def batch_norm_grad(
     *operands: tf.Tensor, epsilon: float, data_format: bytes, is_training: bool
 ) -> list[tf.Tensor]:
     """The gradients for the operand, the scale and the offset, and two results without entries."""
-    given, x, scale, mean, variance = operands[:5]
+    given, x, scale = operands[:3]
     dy, x, axis = tf.cast(given, scale.dtype), tf.cast(x, scale.dtype), channel_axis(data_format)
     others = [other for other in range(rank(x)) if other != axis % rank(x)]
-    factor = along(tf.math.rsqrt(variance + epsilon), axis, x)
-    normalised, slope = (x - along(mean, axis, x)) * factor, dy
-    if is_training:  # Then the statistics follow from the operand.
-        slope -= tf.reduce_mean(dy, others, True)
-        slope -= normalised * tf.reduce_mean(dy * normalised, others, True)
-    dx = tf.cast(slope * factor * along(scale, axis, x), given.dtype)
-    sums = (tf.reduce_sum(terms, others) for terms in (dy * normalised, dy))
-    return [dx, *sums, *[tf.zeros([0], scale.dtype)] * 2]
+
+    def gradients(mean: tf.Tensor, variance: tf.Tensor) -> list[tf.Tensor]:
+        factor = along(tf.math.rsqrt(variance + epsilon), axis, x)
+        normalised, slope = (x - along(mean, axis, x)) * factor, dy
+        if is_training:
+            slope -= tf.reduce_mean(dy, others, True)
+            slope -= normalised * tf.reduce_mean(dy * normalised, others, True)
+        return [slope * factor * along(scale, axis, x), tf.reduce_sum(dy * normalised, others)]
+
+    dx, dscale = saved = gradients(*map(tf.stop_gradient, operands[3:5]))
+    if is_training:  # For a second derivative, the statistics follow from the operand.
+        dx, dscale = map(with_slope_of, gradients(*tf.nn.moments(x, others)), saved)
+    nothing = tf.zeros([0], scale.dtype)
+    return [tf.cast(dx, given.dtype), dscale, tf.reduce_sum(dy, others), nothing, nothing]
 
 
 @lowers("SoftmaxCrossEntropyWithLogits")

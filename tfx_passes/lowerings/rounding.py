@@ -72,7 +72,8 @@ def modulo(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
     if op == "FloorMod":
         result = tf.where((result != 0) & ((result < 0) != (y < 0)), result + y, result)
     quotient = tf.stop_gradient(tf.floor(divide(x, y)))
-    return with_slope_of(x - masked(tf.abs(quotient) <= x.dtype.max, quotient) * y, result)
+    quotient, y = (masked(tf.abs(each) <= x.dtype.max, each) for each in (quotient, y))
+    return with_slope_of(x - quotient * y, result)
 
 
 @lowers("Range", applies=is_float)

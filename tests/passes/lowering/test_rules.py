@@ -188,3 +188,14 @@ def test_the_norm_of_zeros_has_the_slope_zero():
         norms = fn(x, 1)
     np.testing.assert_allclose(norms, [0, 5])
     np.testing.assert_allclose(tape.gradient(norms, x), [[0, 0], [0.6, 0.8]])
+
+
+def test_the_remainder_by_infinity_has_a_slope_of_one():
+    remainder, x = (
+        tfx_passes.rewrite(lambda x: x % math.inf, "lower-ops{ops=FloorMod}"),
+        tf.ones([]),
+    )
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = remainder(x)
+    assert tape.gradient(y, x) == 1

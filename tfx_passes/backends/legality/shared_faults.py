@@ -11,7 +11,7 @@ from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.ir.op_defs import op_def
 from tfx_passes.lowerings.slices import masks_in, slice_by
-from tfx_passes.lowerings.tensors import is_float, masked, same_op, sizes
+from tfx_passes.lowerings.tensors import is_float, lasting_copy, masked, same_op, sizes
 from tfx_passes.lowerings.windows import same_padding
 from tfx_passes.ops.einsum import terms
 from tfx_passes.ops.operands import channel_axis
@@ -27,6 +27,10 @@ SCATTERS = (
 def numbers_of(value: Value) -> list[float] | None:
     constant = value.constant()
     return constant.numpy().ravel().tolist() if constant and constant.is_small else None
+
+
+def cast_a_copy(x: tf.Tensor, DstT: tf.DType) -> tf.Tensor:
+    return tf.cast(lasting_copy(x), DstT)
 
 
 def is_folded(value: Value, steps: int = 8) -> bool:

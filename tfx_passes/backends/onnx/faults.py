@@ -38,7 +38,8 @@ def _is_unusual_equation(node: Node) -> bool:
         for value, labels in zip(node.inputs, operands, strict=True)
         if "..." in labels
     }
-    return shared.makes_diagonal(node) or len(spares) > 1
+    has_scalar = any(value.shape.rank == 0 for value in node.inputs)
+    return shared.makes_diagonal(node) or len(spares) > 1 or has_scalar
 
 
 def pads_dilated_at_run_time(node: Node) -> bool:

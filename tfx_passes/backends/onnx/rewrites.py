@@ -4,12 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfx_passes.backends.legality.shared_faults import is_folded
+from tfx_passes.backends.legality.shared_faults import cast_a_copy, is_folded
 from tfx_passes.backends.onnx.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.slices import masks_in
-from tfx_passes.lowerings.tensors import lasting_copy, rank
+from tfx_passes.lowerings.tensors import rank
 from tfx_passes.ops import traits
 
 raw = tf.raw_ops
@@ -139,6 +139,4 @@ def undoes_rounding(node: Node) -> bool:
     return is_half and node.output.dtype.is_floating and not is_folded(node.output)
 
 
-@KERNELS.avoids("Cast", "skips the rounding to float16", undoes_rounding)
-def cast_a_copy(x: tf.Tensor, DstT: tf.DType) -> tf.Tensor:
-    return tf.cast(lasting_copy(x), DstT)
+KERNELS.add("Cast", "skips the rounding to float16", undoes_rounding, cast_a_copy)

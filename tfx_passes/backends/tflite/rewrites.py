@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.backends.legality.shared_faults import is_folded, numbers_of
+from tfx_passes.backends.legality.shared_faults import cast_a_copy, is_folded, numbers_of
 from tfx_passes.backends.tflite.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node, Tensor, Value
 from tfx_passes.ir.kernels import AttrKey, evaluate
@@ -114,9 +114,7 @@ def _halves_broadcast(node: Node) -> bool:
     return node.op == "BroadcastTo"
 
 
-@FAULTS.avoids("Cast", "lacks the broadcast of float16 that it makes of this", _halves_broadcast)
-def cast_a_copy(x: tf.Tensor) -> tf.Tensor:
-    return tf.cast(lasting_copy(x), tf.float16)
+FAULTS.add("Cast", "lacks the broadcast that it makes of this", _halves_broadcast, cast_a_copy)
 
 
 def _is_not_in_gelu(node: Node) -> bool:

@@ -66,6 +66,11 @@ FAULTS.add(
     ),
 )
 FAULTS.add(
+    "StridedSliceGrad",
+    "may give an empty axis an entry",
+    lambda node: node.inputs[4].shape.rank and 0 in node.inputs[4].shape.as_list(),
+)
+FAULTS.add(
     "MatrixDiagV2 MatrixDiagV3",
     "may expect another shape around a diagonal that is not the main one",
     lambda node: any(shared.numbers_of(node.inputs[1]) or [1]),
