@@ -80,7 +80,10 @@ def write_functions(processes):
     parts = [
         range(start, min(start + _CALLS_A_JOB, count)) for start in range(0, count, _CALLS_A_JOB)
     ]
-    jobs = [(t, part, ours) for t in hunt.TARGETS for ours in (False, True) for part in parts]
+    # A file of `convert` is set beside the stock converter for its format.
+    sides = {target: [(target.lstrip("."), False), (target, True)] for target in hunt.TARGETS}
+    runs = dict.fromkeys(side for pair in sides.values() for side in pair)
+    jobs = [(target, part, ours) for target, ours in runs for part in parts]
     verdicts = defaultdict(list)
     for (target, _, ours), found in zip(
         jobs, run_jobs(hunt.try_functions, jobs, processes), strict=True
@@ -88,9 +91,7 @@ def write_functions(processes):
         verdicts[target, ours] += found
     rows, faults = [], []
     for target in hunt.TARGETS:
-        stock, ours = (
-            [v.partition(":")[0] for v in verdicts[target, side]] for side in (False, True)
-        )
+        stock, ours = ([v.partition(":")[0] for v in verdicts[side]] for side in sides[target])
         refused = [
             f"`{c}`" for c, word in zip(functions.CASES, ours, strict=True) if word == trial.REFUSED
         ]
