@@ -11,7 +11,7 @@ from tests.sources import ROOT
 
 _PAGE = ROOT / "docs/op-support.md"
 _CALLS_A_JOB = 8
-_FURTHER_CASES = 6
+_FURTHER_CASES = 16
 _ROWS = {
     trial.OK: "right",
     trial.REFUSED: "refused, with the node and the way out",

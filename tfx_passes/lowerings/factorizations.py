@@ -4,11 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfx_passes.analysis.signs import signs_cancel
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.solvers import for_each_column, stacked
 from tfx_passes.lowerings.table import lowers
 from tfx_passes.lowerings.tensors import column, masked, sizes, unless, with_sign_of
-from tfx_passes.ops.signs import signs_cancel
 
 _SWEEPS = {4: 10, 8: 14}  # By the bytes of a number. The error is squared in each of the last.
 
