@@ -53,12 +53,10 @@ def _signs_of_result(node: Node, operands: list[_Signs | None]) -> _Signs | None
         return None
     if node.op in ("Identity", "Mul", "Neg") or (node.op == "RealDiv" and side == 0):
         return signs
-    constants = [value.constant() for value in node.inputs[1:]]
-    numbers = [constant.numpy().tolist() for constant in constants if constant]
-    rank = node.inputs[side].shape.rank
+    numbers, rank = _settings(node), node.inputs[side].shape.rank
     if node.op == "Transpose" and rank and numbers == [[*range(rank - 2), rank - 1, rank - 2]]:
         return signs._replace(axis=-3 - signs.axis)
-    if node.op == "StridedSlice" and rank and len(numbers) == 3:
+    if node.op == "StridedSlice" and rank and None not in numbers:
         masks = {name: bits for name, bits in node.attrs.items() if name.endswith("_mask")}
         if not masks["new_axis_mask"] and not masks["shrink_axis_mask"]:
             return signs._replace(slices=(*signs.slices, signs.axis, rank, numbers, masks))
@@ -72,6 +70,10 @@ def _signs_of_result(node: Node, operands: list[_Signs | None]) -> _Signs | None
 
 def _is_diagonal(node: Node) -> bool:
     """As ``tf.linalg.diag`` makes it: square, on the main diagonal, and with zeros elsewhere."""
-    options = [value.constant() for value in node.inputs[1:]]
-    numbers = [option.numpy().tolist() if option else None for option in options]
-    return node.op in _DIAGONALS and numbers in ([], [0, -1, -1, 0])
+    return node.op in _DIAGONALS and _settings(node) in ([], [0, -1, -1, 0])
+
+
+def _settings(node: Node) -> list[object]:
+    """The operands after the first; None for one that is no small constant."""
+    constants = (value.constant() for value in node.inputs[1:])
+    return [each.numpy().tolist() if each and each.is_small else None for each in constants]

@@ -95,7 +95,7 @@ class Backend:
     def _never_run(self, function: Function) -> set[Node]:
         found = _left_to_converter(function) if self.folds else set()
         dropped = {node for node in function.nodes if self.drops(node)}
-        return found | _with_what_only_they_need(function, dropped)
+        return found | _with_what_only_they_need(function, dropped) if dropped else found
 
     def drops(self, node: Node) -> bool:
         """Whether the consumer's file goes without this node, which has no results."""

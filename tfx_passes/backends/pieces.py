@@ -34,9 +34,10 @@ STRUCTURE = (
 )
 SIMPLIFY = ("prune", "infer-shapes", "fold-constants", "cse", "prune")
 LOWER_LISTS = ("forward-list-values", "prune", "lower-tensor-lists")
-UNFUSE_CUDNN = "lower-ops{ops=CudnnRNN,CudnnRNNV2,CudnnRNNV3}"
-# That makes lists, so it comes early.
-UNFUSE_LSTMS = UNFUSE_CUDNN.replace("=", "=BlockLSTM,BlockLSTMV2,")
+_CUDNN_OPS = "CudnnRNN,CudnnRNNV2,CudnnRNNV3"
+# These make lists, so they come early.
+UNFUSE_CUDNN = f"lower-ops{{ops={_CUDNN_OPS}}}"
+UNFUSE_LSTMS = f"lower-ops{{ops=BlockLSTM,BlockLSTMV2,{_CUDNN_OPS}}}"
 # Simplifying shows more constants, which some rules need and some consumers mind.
 LOWER_OPS = ("lower-ops", *SIMPLIFY, "lower-ops", "keep-assertions", "lower-ops", "prune")
 # A file gets no further folding.

@@ -21,8 +21,8 @@ _FLATTEN = "keep-signatures,inline{force=true},prune"
 def find_cut(source: Path, manager: PassManager, refused: Module) -> str | None:
     """The smallest cut with which the target is reached. Each candidate is really tried."""
     assert manager.target is not None
-    ops = {blocker.node.op for blocker in manager.target.blockers(refused)}
-    names = {blocker.node.name for blocker in manager.target.blockers(refused)}
+    blocking = [blocker.node for blocker in manager.target.blockers(refused)]
+    ops, names = {node.op for node in blocking}, {node.name for node in blocking}
     if not (ops and refused.signatures):
         return None
     progress.info("looking for a way out")

@@ -92,7 +92,7 @@ def random_ops(path: Path) -> list[str]:
 
 
 def has_hidden_state(path: Path) -> bool:
-    """Whether a call may leave something behind for the next."""
+    """Whether a call may write something that the next one reads."""
     module = read_saved_model(path, skim=True).module
     effects = Effects(module)
     writes = (
@@ -100,4 +100,4 @@ def has_hidden_state(path: Path) -> bool:
         for node in served_nodes(module)
         if node.op not in ASSERTIONS and not region_of(node)
     )
-    return any(effect.must_run for effect in writes) or bool(random_ops(path))
+    return any(effect.must_run for effect in writes)

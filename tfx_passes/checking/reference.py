@@ -66,7 +66,7 @@ class Reference:
         self._is_disturbed = False
         drawn = {name: s for name, s in specs.items() if thorough or name not in self._examples}
         self._draw_calls(model, drawn, draws.ALL_CALLS if thorough else draws.QUICK_CALLS)
-        if self._is_disturbed and (model.state or has_hidden_state(path)):
+        if self._is_disturbed and (model.state or self.random_ops or has_hidden_state(path)):
             del model  # A discarded draw may have changed the variables.
             self.answers = self._replay()
 
