@@ -61,6 +61,7 @@ from tfx_passes.passes.editing.strip_asserts import StripAsserts
 from tfx_passes.passes.editing.strip_devices import StripDevices
 from tfx_passes.passes.editing.to_float import DoubleToFloat, HalfToFloat
 from tfx_passes.passes.layout.nchw_to_nhwc import NchwToNhwc
+from tfx_passes.passes.lowering.hash_integers import HashIntegers
 from tfx_passes.passes.lowering.inline_tables import InlineTables
 from tfx_passes.passes.lowering.keep_assertions import KeepAssertions
 from tfx_passes.passes.quantization.dequantize import Dequantize
@@ -80,8 +81,8 @@ _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
     CheckpointLoops, CommonSubexpressions, CompileLoops, ConvertReferenceVariables,
     ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,
     ExposeLstmToOnnx, FoldBatchNorms, FoldConstants, FormTpuClusters, ForwardListValues, Freeze,
-    FunctionalizeControlFlow, FuseLoops, FuseLstm, HalfToFloat, HideInfinities, HoistInvariants,
-    HoistSharedWeights,
+    FunctionalizeControlFlow, FuseLoops, FuseLstm, HalfToFloat, HashIntegers, HideInfinities,
+    HoistInvariants, HoistSharedWeights,
     InferShapes, Inline, InlineTables, KeepAssertions, KeepSignatures, LiftResources, LowerOps,
     LowerTensorLists, MergeFunctions, MergeSlices, NchwToNhwc, PadGrowingCarries, Partition,
     PinTransposes, PipelineLoops, PrepareForOnnx, PrepareForTflite, PrepareForXla, Prune,

@@ -20,6 +20,9 @@ class _Signs(NamedTuple):
     slices: tuple[object, ...] = ()
 
 
+_OF_ALL_VECTORS = _Signs(slices=("determinant",))  # The product of their signs.
+
+
 def signs_cancel(vectors: Sequence[Value]) -> bool:
     signed, function = dict.fromkeys(vectors, _Signs()), vectors[0].node.function
     for node in [*function.sorted_nodes(), function.exit]:
@@ -40,7 +43,7 @@ def _summed_axes(product: Node) -> tuple[int, int]:
 
 def _sums_over_pairs(node: Node, operands: list[_Signs | None]) -> bool:
     if node.op not in traits.MATRIX_PRODUCTS:
-        return False
+        return node.op == "Mul" and operands == [_OF_ALL_VECTORS] * 2
     left, right = operands
     if not left or not right:
         return False
@@ -51,6 +54,8 @@ def _signs_of_result(node: Node, operands: list[_Signs | None]) -> _Signs | None
     (side, signs), *others = [(n, signs) for n, signs in enumerate(operands) if signs]
     if others:
         return None
+    if node.op == "MatrixDeterminant" and not signs.slices:
+        return _OF_ALL_VECTORS
     if node.op in ("Identity", "Mul", "Neg") or (node.op == "RealDiv" and side == 0):
         return signs
     numbers, rank = _settings(node), node.inputs[side].shape.rank

@@ -11,9 +11,9 @@ from tfx_passes.lowerings.tensors import along, checked, clip, masked, rank, unl
 raw = tf.raw_ops
 
 
-@lowers("Snapshot", "PreventGradient", applies=lambda node: True)
+@lowers("Snapshot", "DeepCopy", "GuaranteeConst", "PreventGradient", applies=lambda node: True)
 def unchanged(x: tf.Tensor, op: str) -> tf.Tensor:
-    return x if op == "Snapshot" else tf.stop_gradient(x)
+    return tf.stop_gradient(x) if op == "PreventGradient" else x
 
 
 @lowers("ClipByValue")

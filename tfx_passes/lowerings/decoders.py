@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from tfx_passes.lowerings.ragged import longest_row, places, splits_of
 from tfx_passes.lowerings.table import CannotLowerError, lowers
-from tfx_passes.lowerings.tensors import checked, column, masked, sizes, unless
+from tfx_passes.lowerings.tensors import checked, column, masked, positions_where, sizes, unless
 
 # The logarithm of 0, as far as a sum of scores can tell. An infinity would make NaN in differences.
-_NEVER = -1e30
+NEVER = -1e30
 
 
 def _as_sparse(labels: tf.Tensor, is_kept: tf.Tensor, merges: bool) -> list[tf.Tensor]:
@@ -18,7 +18,7 @@ def _as_sparse(labels: tf.Tensor, is_kept: tf.Tensor, merges: bool) -> list[tf.T
     if merges:
         is_kept &= labels != tf.concat([tf.fill([batch, 1], -1), labels], 1)[:, :-1]
     splits = splits_of(tf.reduce_sum(tf.cast(is_kept, tf.int32), 1))
-    values = tf.gather(tf.reshape(labels, [-1]), tf.where(tf.reshape(is_kept, [-1]))[:, 0])
+    values = tf.gather(tf.reshape(labels, [-1]), positions_where(tf.reshape(is_kept, [-1])))
     parts = tf.stack(places(splits), 1), values, tf.stack([batch, longest_row(splits)])
     return [tf.cast(part, tf.int64) for part in parts]
 
@@ -58,13 +58,13 @@ def _advanced(beam: _Beam, scores: tf.Tensor) -> _Beam:
     grown = tf.where(is_last, column(beam.on_blank), column(total)) + scores[:-1]
     # A prefix whose parent is in the beam takes over what that parent grows into.
     is_parent = (beam.shared == beam.lengths) & (column(beam.lengths) == beam.lengths + 1)
-    is_parent &= (column(total) > _NEVER / 2) & (total > _NEVER / 2)
+    is_parent &= (column(total) > NEVER / 2) & (total > NEVER / 2)
     parents = tf.reduce_max(tf.cast(is_parent, tf.int32) * (ranks + 1), 1) - 1
     origins = masked(parents >= 0, parents * classes + last, -1)
     grown = tf.reshape(grown, [-1])
-    inherited = masked(origins >= 0, tf.gather(grown, tf.maximum(origins, 0)), _NEVER)
+    inherited = masked(origins >= 0, tf.gather(grown, tf.maximum(origins, 0)), NEVER)
     is_taken_over = tf.reduce_any(column(tf.range(width * classes)) == origins, 1)
-    grown = unless(is_taken_over, grown, _NEVER)
+    grown = unless(is_taken_over, grown, NEVER)
     on_label = _either(beam.on_label + tf.gather(scores, tf.maximum(last, 0)), inherited)
     on_blank = total + scores[-1]
     stayed = _either(on_blank, on_label)
@@ -82,7 +82,7 @@ def _advanced(beam: _Beam, scores: tf.Tensor) -> _Beam:
         labels,
         lengths + tf.cast(is_new, tf.int32),
         shared + tf.cast((following == tf.transpose(following)) & (following >= 0), tf.int32),
-        unless(is_new, tf.gather(on_blank, sources), _NEVER),
+        unless(is_new, tf.gather(on_blank, sources), NEVER),
         tf.where(is_new, tf.gather(grown, slots), tf.gather(on_label, sources)),
     )
 
@@ -106,7 +106,7 @@ def _without_barren(
 
     start = [tf.constant(True), tf.zeros([width], tf.bool)]
     _, is_barren = tf.while_loop(lambda has_changed, _: has_changed, refined, start)
-    return unless(tf.gather(is_barren, owners), grown, _NEVER)
+    return unless(tf.gather(is_barren, owners), grown, NEVER)
 
 
 @lowers("CTCBeamSearchDecoder")
@@ -117,8 +117,8 @@ def decode_by_beam(
     steps, batch, classes = sizes(logits)
     if not isinstance(classes, int) or classes < 2:
         raise CannotLowerError("its number of classes is unknown; fix it with set-input-shapes")
-    scores = tf.stop_gradient(tf.maximum(tf.nn.log_softmax(logits), _NEVER))
-    never = tf.fill([beam_width], tf.constant(_NEVER, logits.dtype))
+    scores = tf.stop_gradient(tf.maximum(tf.nn.log_softmax(logits), NEVER))
+    never = tf.fill([beam_width], tf.constant(NEVER, logits.dtype))
     nothing = _Beam(
         tf.fill([beam_width, steps + 1], -1),
         tf.zeros([beam_width], tf.int32),
@@ -144,7 +144,7 @@ def decode_by_beam(
 
     start = [tf.fill([batch, top_paths, steps + 1], -1), tf.zeros([batch, top_paths], logits.dtype)]
     _, labels, totals = tf.while_loop(lambda row, *_: row < batch, decode, [tf.constant(0), *start])
-    totals = checked(totals, tf.reduce_all(~(totals < _NEVER / 2)), b"Less leaves than requested")
+    totals = checked(totals, tf.reduce_all(~(totals < NEVER / 2)), b"Less leaves than requested")
     paths = [
         _as_sparse(each, each >= 0, merge_repeated) for each in tf.unstack(labels, top_paths, 1)
     ]

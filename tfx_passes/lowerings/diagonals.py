@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import CannotLowerError, lowers
-from tfx_passes.lowerings.tensors import Size, column, known, product, sizes, zero
+from tfx_passes.lowerings.tensors import Size, column, known, masked, product, sizes, zero
 
 
 def _offsets(rows: Size, columns: Size) -> tf.Tensor:
@@ -51,12 +51,23 @@ def from_diagonal(diagonal: tf.Tensor, *options: tf.Tensor) -> tf.Tensor:
 
 
 @lowers("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
-def diagonal_part(x: tf.Tensor, *options: tf.Tensor) -> tf.Tensor:
-    k = _one_diagonal(options[0] if options else None)
-    *batch, rows, columns = sizes(x)
-    length = tf.minimum(rows + min(k, 0), columns - max(k, 0))
-    positions = tf.range(length) * (columns + 1) + (k if k >= 0 else -k * columns)
-    return tf.gather(tf.reshape(x, [*batch, rows * columns]), positions, axis=len(batch))
+def diagonal_part(x: tf.Tensor, *options: tf.Tensor, align: bytes = b"LEFT_LEFT") -> tf.Tensor:
+    offsets = tf.nest.flatten(known(options[0], "diagonal")) if options else [0]
+    (*batch, rows, columns), low, high = sizes(x), offsets[0], offsets[-1]
+    entries = tf.reshape(x, [*batch, rows * columns])
+    steps = tf.range(tf.minimum(rows + min(high, 0), columns - max(low, 0)))
+    parts = []
+    for k in range(high, low - 1, -1):
+        length = tf.minimum(rows + min(k, 0), columns - max(k, 0))
+        is_right = align.split(b"_")[k < 0] == b"RIGHT" and low < high
+        own = steps - (tf.size(steps) - length) if is_right else steps
+        positions = own * (columns + 1) + (k if k >= 0 else -k * columns)
+        if low == high:
+            return tf.gather(entries, positions, axis=len(batch))
+        is_inside = (own >= 0) & (own < length)
+        found = tf.gather(entries, masked(is_inside, positions), axis=len(batch))
+        parts.append(tf.where(is_inside, found, options[1]))
+    return tf.stack(parts, -2)
 
 
 @lowers("Diag")

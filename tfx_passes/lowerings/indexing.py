@@ -4,8 +4,19 @@ import itertools
 
 import tensorflow as tf
 
-from tfx_passes.lowerings.table import is_real, lowers
-from tfx_passes.lowerings.tensors import along, clip, known, rank, sizes
+from tfx_passes.ir import Tensor
+from tfx_passes.lowerings.table import CannotLowerError, is_real, lowers
+from tfx_passes.lowerings.tensors import (
+    along,
+    backward,
+    clip,
+    column,
+    is_float,
+    known,
+    positions_where,
+    rank,
+    sizes,
+)
 
 
 @lowers("OneHot")
@@ -61,7 +72,7 @@ def unpack(x: tf.Tensor, num: int, axis: int) -> list[tf.Tensor]:
 @lowers("DynamicPartition")
 def partition(x: tf.Tensor, ids: tf.Tensor, num_partitions: int) -> list[tf.Tensor]:
     rows, ids = tf.reshape(x, [tf.size(ids), *sizes(x)[rank(ids) :]]), tf.reshape(ids, [-1])
-    return [tf.gather(rows, tf.reshape(tf.where(ids == n), [-1])) for n in range(num_partitions)]
+    return [tf.gather(rows, positions_where(ids == n)) for n in range(num_partitions)]
 
 
 @lowers("BroadcastArgs")
@@ -132,12 +143,17 @@ def batch_to_space(x: tf.Tensor, block: tf.Tensor, margins: tf.Tensor) -> tf.Ten
     return x
 
 
+@lowers("SpaceToBatch")
+def squares_to_batch(x: tf.Tensor, margins: tf.Tensor, block_size: int) -> tf.Tensor:
+    return tf.space_to_batch(x, [block_size] * 2, margins)
+
+
 @lowers("BatchToSpace")
 def batch_to_squares(x: tf.Tensor, margins: tf.Tensor, block_size: int) -> tf.Tensor:
     return tf.batch_to_space(x, [block_size] * 2, margins)
 
 
-@lowers("Empty", applies=lambda node: node.attrs["init"] and node.output.dtype.is_numeric)
+@lowers("Empty", applies=lambda node: node.output.dtype.is_numeric)
 def zeros(shape: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.fill(shape, tf.zeros([], dtype))
 
@@ -154,6 +170,40 @@ def mirror(x: tf.Tensor, margins: tf.Tensor, mode: bytes) -> tf.Tensor:
                 x, tf.where(at < length, at, 2 * length - 2 + repeats_edge - at), axis=axis
             )
     return x
+
+
+@lowers("MirrorPadGrad", applies=is_float)
+def mirror_grad(dy: tf.Tensor, margins: tf.Tensor, mode: bytes) -> tf.Tensor:
+    pairs = zip(sizes(dy), known(margins, "padding"), strict=True)
+    blank = tf.zeros([size - sum(pair) for size, pair in pairs], dy.dtype)
+    return backward(lambda x: mirror(x, margins, mode), blank, dy)
+
+
+@lowers("Reverse")
+def reverse_by_flags(x: tf.Tensor, _: tf.Tensor, constants: list[Tensor | None]) -> tf.Tensor:
+    if (wanted := constants[1]) is None:
+        raise CannotLowerError("its axes are known only at run time; make them a constant")
+    return tf.reverse(x, tf.constant(wanted.numpy().nonzero()[0], tf.int32))
+
+
+@lowers("LinSpace")
+def evenly_spaced(start: tf.Tensor, stop: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    steps, last = (tf.cast(n, start.dtype) for n in (tf.range(count), tf.maximum(count - 1, 1)))
+    return tf.where(steps == last, stop, start + steps * ((stop - start) / last))
+
+
+@lowers("ListDiff")
+def without(x: tf.Tensor, y: tf.Tensor, out_idx: tf.DType) -> list[tf.Tensor]:
+    kept = positions_where(tf.reduce_all(column(x) != y, 1))
+    return [tf.gather(x, kept), tf.cast(kept, out_idx)]
+
+
+@lowers("UnravelIndex")
+def coordinates(positions: tf.Tensor, dims: tf.Tensor) -> tf.Tensor:
+    steps = tf.math.cumprod(dims, exclusive=True, reverse=True)
+    if rank(positions):
+        steps, dims = column(steps), column(dims)
+    return positions // steps % dims
 
 
 @lowers("ReverseSequence")

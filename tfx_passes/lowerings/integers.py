@@ -91,18 +91,15 @@ def right_shift(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return tf.where(y < bits, shifted, clip(x, -1, zero(x)))
 
 
-def _is_among_32_bit_types(node: Node) -> bool:
-    is_given = node.inputs[0].dtype in (tf.float32, tf.int32, tf.uint32)
+def _reads_a_float(node: Node) -> bool:
     # A float that was made of bits may be any NaN or too small, and would not give them back.
-    is_made = node.inputs[0].dtype is tf.float32 and node.inputs[0].source().node.op == "Bitcast"
-    return is_given and not is_made and node.output.dtype in (tf.int32, tf.uint32)
+    is_given = node.inputs[0].dtype is tf.float32 and node.inputs[0].source().node.op != "Bitcast"
+    return is_given and node.output.dtype in (tf.int32, tf.uint32)
 
 
-@lowers("Bitcast", applies=_is_among_32_bit_types)
+@lowers("Bitcast", applies=_reads_a_float)
 def bits(x: tf.Tensor, type: tf.DType) -> tf.Tensor:
     """Keras finds the sign of a zero this way. Every NaN gives the bits of the usual one."""
-    if x.dtype.is_integer:
-        return tf.cast(x, type)
     size, powers = tf.reshape(tf.abs(x), [1, -1]), np.exp2(np.arange(-126, 128)).astype(np.float32)
     exponent = count_below(tf.constant(powers[None]), size, or_equal=True)
     unit = tf.gather(powers, tf.maximum(exponent - 1, 0))

@@ -19,14 +19,14 @@ def splits_of(lengths: tf.Tensor) -> tf.Tensor:
     return tf.cumsum(tf.concat([[0], lengths], 0))
 
 
-def _counts(ids: tf.Tensor, size: Size) -> tf.Tensor:
+def counts_of(ids: tf.Tensor, size: Size) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, size)
 
 
 def places(splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """For each value, its row and its position in that row."""
     total = splits[-1]
-    rows = tf.cumsum(_counts(splits, total + 1))[:-1] - 1
+    rows = tf.cumsum(counts_of(splits, total + 1))[:-1] - 1
     return rows, tf.range(total) - tf.gather(splits, rows)
 
 
@@ -97,7 +97,9 @@ def to_dense(
         if kind == b"FIRST_DIM_SIZE":
             count = numbers
         else:
-            nested.append(numbers if kind == b"ROW_SPLITS" else splits_of(_counts(numbers, count)))
+            nested.append(
+                numbers if kind == b"ROW_SPLITS" else splits_of(counts_of(numbers, count))
+            )
             count = nested[-1][-1]
     dims = [tf.size(nested[0]) - 1, *map(longest_row, nested)]
     if rank(shape):

@@ -6,7 +6,16 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import lowers
-from tfx_passes.lowerings.tensors import clip, column, floats, masked, product, sizes
+from tfx_passes.lowerings.tensors import (
+    backward,
+    clip,
+    column,
+    floats,
+    is_float,
+    masked,
+    product,
+    sizes,
+)
 
 
 def _scale(length: tf.Tensor, size: tf.Tensor, align_corners: bool) -> tf.Tensor:
@@ -190,3 +199,26 @@ def scale_and_translate(
         return pixels, _normalised(masked(is_inside & (pixels <= last), weights))
 
     return _mixed(images, taps)
+
+
+def _blank(dy: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """Resizing is linear, so any image has the same gradient."""
+    batch, _, _, depth = sizes(dy)
+    return tf.zeros([batch, size[0], size[1], depth], dy.dtype)
+
+
+@lowers("ResizeNearestNeighborGrad", "ResizeBicubicGrad", applies=is_float)
+def resize_grad(
+    dy: tf.Tensor, old: tf.Tensor, op: str, align_corners: bool, half_pixel_centers: bool
+) -> tf.Tensor:
+    resize = resize_bicubic if "Bicubic" in op else resize_nearest_neighbor
+    blank, size = tf.zeros_like(old) if "Bicubic" in op else _blank(dy, old), tf.shape(dy)[1:3]
+    return backward(lambda x: resize(x, size, align_corners, half_pixel_centers), blank, dy)
+
+
+@lowers("ScaleAndTranslateGrad")
+def scale_and_translate_grad(
+    dy: tf.Tensor, images: tf.Tensor, *placement: tf.Tensor, kernel_type: bytes, antialias: bool
+) -> tf.Tensor:
+    options = tf.shape(dy)[1:3], *placement, kernel_type, antialias
+    return backward(lambda x: scale_and_translate(x, *options), tf.zeros_like(images), dy)

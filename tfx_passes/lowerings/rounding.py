@@ -10,7 +10,6 @@ from tfx_passes.ir import Tensor
 from tfx_passes.lowerings.segments import reduce_by_id
 from tfx_passes.lowerings.table import lowers
 from tfx_passes.lowerings.tensors import (
-    along,
     broadcast,
     clip,
     column,
@@ -18,10 +17,8 @@ from tfx_passes.lowerings.tensors import (
     is_float,
     known,
     masked,
-    rank,
     with_sign_of,
     with_slope_of,
-    zero,
 )
 
 
@@ -126,68 +123,18 @@ def histogram(
     return reduce_by_id("Sum", tf.ones_like(ids, dtype), ids, count)
 
 
-def _round_half_up(x: tf.Tensor) -> tf.Tensor:
-    return tf.floor(x + 0.5)
-
-
-@lowers("FakeQuantWithMinMaxArgs")
-def fake_quantize_by_attributes(
-    x: tf.Tensor, min: float, max: float, num_bits: int, narrow_range: bool
-) -> tf.Tensor:
-    return fake_quantize(x, tf.constant(min), tf.constant(max), num_bits, narrow_range)
-
-
-@lowers("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(
-    x: tf.Tensor, low: tf.Tensor, high: tf.Tensor, num_bits: int, narrow_range: bool
-) -> tf.Tensor:
-    """The range is moved so that zero is one of its steps."""
-    first, last = float(narrow_range), 2.0**num_bits - 1
-    is_set = (low != 0) | (high != 0)
-    step = divide(masked(is_set, high - low, 1), tf.constant(last - first))
-    origin = clip(_round_half_up(first - low / step), first, last)
-    bottom, top = (first - origin) * step, (last - origin) * step
-    levels = _round_half_up(divide(clip(x, bottom, top) - bottom, step) - (origin - first))
-    passed = tf.where(is_set & (x < bottom), low, tf.where(is_set & (x > top), high, x))
-    return with_slope_of(passed, masked(is_set, levels * step))
-
-
-@lowers("QuantizeAndDequantizeV3")
-def quantize_to_given_bits(
-    x: tf.Tensor, low: tf.Tensor, high: tf.Tensor, bits: tf.Tensor, attrs: Any
-) -> tf.Tensor:
-    options = dict(attrs) | {
-        "num_bits": known(bits, "number of bits"),
-        "round_mode": b"HALF_TO_EVEN",
-    }
-    return quantize_and_dequantize(x, low, high, "QuantizeAndDequantizeV3", tuple(options.items()))
-
-
-@lowers("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
-def quantize_and_dequantize(
-    x: tf.Tensor, low: tf.Tensor, high: tf.Tensor, op: str, attrs: Any
-) -> tf.Tensor:
-    options = dict(attrs)
-    bits, axis = options["num_bits"], options["axis"]
-    first, last = 0, 2**bits - 1
-    if options["signed_input"]:
-        first, last = options["narrow_range"] - 2 ** (bits - 1), 2 ** (bits - 1) - 1
-    if axis >= 0:
-        low, high = (along(limit, axis, x) for limit in (low, high))
-    passed = masked((x >= low) & (x <= high), x) if op.endswith("V4") else x
-    if not options["range_given"]:
-        others = [other for other in range(rank(x)) if other != axis]
-        low, high = tf.reduce_min(x, others, True), tf.reduce_max(x, others, True)
-    # The end of the range that needs the larger step decides.
-    by_low, by_high = (
-        masked(level * limit > 0, level / limit, x.dtype.max)
-        for level, limit in ((first, low), (last, high))
-    )
-    is_low = by_low < by_high
-    step = tf.where(is_low, divide(low, zero(x) + (first or 1)), divide(high, zero(x) + last))
-    if options["range_given"]:
-        x = clip(x, tf.where(is_low, low, first * step), tf.where(is_low, last * step, high))
-    rounded = (_round_half_up if options["round_mode"] == b"HALF_UP" else tf.round)(
-        x * tf.where(is_low, by_low, by_high)
-    )
-    return with_slope_of(passed, rounded * step)
+@lowers("NextAfter")
+def next_float(x: tf.Tensor, towards: tf.Tensor) -> tf.Tensor:
+    """Adding a little over half a step rounds to a whole one."""
+    kind = np.finfo(x.dtype.as_numpy_dtype)
+    start = tf.stop_gradient(x)
+    # So that the half step of a tiny number is not flushed to zero.
+    scale = masked(tf.abs(start) < 1, tf.constant(2.0**60, x.dtype), 1)
+    nudge = tf.abs(start * scale) * (float(kind.eps) / 2 * (1 + float(kind.eps)))
+    moved = divide(start * scale + tf.where(towards > start, nudge, -nudge), scale)
+    least = tf.constant(kind.smallest_subnormal)
+    moved = tf.where(start == 0, tf.where(towards > 0, least, -kind.smallest_subnormal), moved)
+    moved = tf.where(tf.math.is_inf(start), clip(start, kind.min, kind.max), moved)
+    is_ordered = (towards > start) | (towards < start)
+    unmoved = tf.where(tf.math.is_nan(start), start, towards)
+    return with_slope_of(x, tf.where(is_ordered, moved, unmoved))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import lowers
-from tfx_passes.lowerings.tensors import clip, column, floats, sizes
+from tfx_passes.lowerings.tensors import backward, clip, column, floats, sizes
 
 Read = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -67,6 +67,23 @@ def crop_and_resize(
     (y, has_row), (x, has_column) = positions(0), positions(1)
     crops = _sample(_reader(images, which, 0.0), y, x, method, reads_past=False)
     return tf.where(column(has_row & has_column), crops, extrapolation_value)
+
+
+@lowers("CropAndResizeGradImage")
+def crop_grad_for_images(
+    dy: tf.Tensor, boxes: tf.Tensor, which: tf.Tensor, shape: tf.Tensor, T: tf.DType, method: bytes
+) -> tf.Tensor:
+    options = boxes, which, tf.shape(dy)[1:3], method, 0.0
+    blank = tf.zeros([*tf.unstack(shape, 4)[:3], sizes(dy)[3]], T)
+    return backward(lambda images: crop_and_resize(images, *options), blank, dy)
+
+
+@lowers("CropAndResizeGradBoxes")
+def crop_grad_for_boxes(
+    dy: tf.Tensor, images: tf.Tensor, boxes: tf.Tensor, which: tf.Tensor, method: bytes
+) -> tf.Tensor:
+    options = which, tf.shape(dy)[1:3], method, 0.0
+    return backward(lambda boxes: crop_and_resize(images, boxes, *options), boxes, dy)
 
 
 def _folded(at: tf.Tensor, length: tf.Tensor, mode: bytes) -> tf.Tensor:

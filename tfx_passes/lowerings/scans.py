@@ -14,6 +14,8 @@ from tfx_passes.lowerings.tensors import (
     distinct_positions,
     is_integer,
     known,
+    positions_where,
+    product,
     rank,
     sizes,
 )
@@ -85,6 +87,11 @@ def in_top_k(scores: tf.Tensor, targets: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
     return (better < k) & tf.reduce_any(is_target, 1) & tf.reduce_all(tf.math.is_finite(scores), 1)
 
 
+@lowers("InTopK")
+def in_top_few(scores: tf.Tensor, targets: tf.Tensor, k: int) -> tf.Tensor:
+    return in_top_k(scores, targets, tf.constant(k))
+
+
 @lowers("InvertPermutation")
 def invert_permutation(order: tf.Tensor) -> tf.Tensor:
     positions = tf.range(tf.size(order))
@@ -99,3 +106,19 @@ def invert_permutation(order: tf.Tensor) -> tf.Tensor:
 def unique_with_counts(x: tf.Tensor, out_idx: tf.DType) -> list[tf.Tensor]:
     values, ids = tf.unique(x, out_idx)
     return [values, ids, tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, tf.size(values))]
+
+
+@lowers("UniqueV2", "UniqueWithCountsV2")
+def unique_slices(x: tf.Tensor, axes: tf.Tensor, op: str, out_idx: tf.DType) -> list[tf.Tensor]:
+    """Each slice is compared with every other."""
+    (axis,) = [axis % rank(x) for axis in known(axes, "axis")] or [0]
+    order = [axis, *(other for other in range(rank(x)) if other != axis)]
+    count, *inner = sizes(moved := tf.transpose(x, order))
+    rows, own = tf.reshape(moved, [count, product(inner)]), tf.range(count)
+    is_same = tf.reduce_all(tf.expand_dims(rows, 1) == rows, 2)
+    firsts = tf.reduce_min(tf.where(is_same, own, column(own)), 1)
+    numbers = tf.cumsum(tf.cast(firsts == own, tf.int32), exclusive=True)
+    ids, kept = tf.gather(numbers, firsts), positions_where(firsts == own)
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, tf.size(kept))
+    results = [tf.gather(x, kept, axis=axis), tf.cast(ids, out_idx), tf.cast(counts, out_idx)]
+    return results if "Counts" in op else results[:2]

@@ -8,6 +8,32 @@ from tfx_passes.lowerings.table import lowers
 from tfx_passes.lowerings.tensors import clip, column, masked, sizes
 
 
+@lowers("NonMaxSuppression")
+def suppress_by_attribute(*operands: tf.Tensor, iou_threshold: float) -> tf.Tensor:
+    return suppress(*operands, tf.constant(iou_threshold))
+
+
+@lowers("NonMaxSuppressionWithOverlaps")
+def suppress_by_table(
+    overlaps: tf.Tensor, scores: tf.Tensor, limit: tf.Tensor, most: tf.Tensor, least: tf.Tensor
+) -> tf.Tensor:
+    positions = tf.range(sizes(scores)[0])
+
+    def step(count: tf.Tensor, is_open: tf.Tensor, turns: tf.Tensor) -> list[tf.Tensor]:
+        top = tf.reduce_max(masked(is_open, scores, -math.inf))
+        best = tf.argmax(tf.cast(is_open & (scores == top), tf.int32), 0, tf.int32)
+        is_hit = (tf.gather(overlaps, best, axis=1) > most) | (positions == best)
+        is_open = tf.ensure_shape(tf.where(is_hit, False, is_open), scores.shape)
+        return [count + 1, is_open, tf.where(positions == best, count, turns)]
+
+    def more(count: tf.Tensor, is_open: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        return (count < limit) & tf.reduce_any(is_open)
+
+    start = [tf.constant(0), scores > least, tf.fill(tf.shape(scores), -1)]
+    count, _, turns = tf.while_loop(more, step, start)
+    return tf.math.unsorted_segment_sum(positions, turns, limit)[:count]
+
+
 @lowers("NonMaxSuppressionV2", "NonMaxSuppressionV3")
 def suppress(
     boxes: tf.Tensor,

@@ -1,7 +1,7 @@
 """Small things that many rules need."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -146,6 +146,17 @@ def count_below(rows: tf.Tensor, values: tf.Tensor, or_equal: bool) -> tf.Tensor
 
 def positions_in(x: tf.Tensor, axis: int) -> tf.Tensor:
     return tf.range(sizes(x)[axis])
+
+
+def positions_where(condition: tf.Tensor) -> tf.Tensor:
+    """The positions in a vector at which it is true."""
+    return tf.reshape(tf.where(condition), [-1])
+
+
+def backward(forward: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
+    """The gradient of a rule, which is what the gradient op of that rule's op computes."""
+    y = forward(x)
+    return tf.convert_to_tensor(tf.gradients(y, x, tf.cast(dy, y.dtype))[0])
 
 
 def broadcast(*tensors: tf.Tensor) -> list[tf.Tensor]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfx_passes.ir import Node
 from tfx_passes.lowerings.table import CannotLowerError, lowers
 from tfx_passes.lowerings.tensors import Size, has_channels_last, known, product, sizes
 
@@ -99,18 +98,29 @@ def average_pool(x: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes)
     return total / count
 
 
-def _maxima(
+def places_in(
+    shape: Sequence[Size], window: Numbers, strides: Numbers, padding: bytes, **options: Any
+) -> list[tf.Tensor]:
+    """For each position in the window, where each window has it; -1 in the padding."""
+    positions = tf.reshape(tf.range(product(list(shape))), shape)
+    return windows_of(positions, window, strides, padding, outside=tf.constant(-1), **options)
+
+
+def first_maxima(values: list[tf.Tensor], places: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+    """The greatest of ``values`` whose place is not negative, and that place."""
+    best, where = values[0], places[0]
+    for value, place in zip(values[1:], places[1:], strict=True):
+        is_better = ((value > best) & (place >= 0)) | (where < 0)
+        best, where = tf.where(is_better, value, best), tf.where(is_better, place, where)
+    return best, where
+
+
+def maxima(
     x: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The first maximum of each window, and where it is in the flattened ``x``."""
-    positions = tf.reshape(tf.range(tf.size(x)), sizes(x))
     values = windows_of(x, ksize, strides, padding, outside=_lowest(x))
-    places = windows_of(positions, ksize, strides, padding, outside=tf.constant(-1))
-    best, where = values[0], places[0]
-    for value, place in zip(values[1:], places[1:], strict=True):
-        is_better = (value > best) | (where < 0)
-        best, where = tf.where(is_better, value, best), tf.where(is_better, place, where)
-    return best, where
+    return first_maxima(values, places_in(sizes(x), ksize, strides, padding))
 
 
 @lowers("MaxPoolWithArgmax")
@@ -122,7 +132,7 @@ def max_pool_with_argmax(
     include_batch_in_index: bool,
     Targmax: tf.DType,
 ) -> list[tf.Tensor]:
-    best, where = _maxima(x, ksize, strides, padding)
+    best, where = maxima(x, ksize, strides, padding)
     return [
         best,
         tf.cast(where if include_batch_in_index else where % product(sizes(x)[1:]), Targmax),
@@ -143,88 +153,3 @@ def dilation(
         for number, (part, is_inside) in enumerate(zip(parts, inside, strict=True))
     )
     return functools.reduce(tf.maximum, [*raised, _lowest(x)])
-
-
-# The gradients of these ops, for models that train.
-
-
-def _added_up(shape: Sequence[Size], positions: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
-    flat = (tf.reshape(tensor, [-1]) for tensor in (amounts, positions))
-    return tf.reshape(tf.math.unsorted_segment_sum(*flat, product(list(shape))), shape)
-
-
-def _places(
-    shape: Sequence[Size], window: Numbers, strides: Numbers, padding: bytes, **options: Any
-) -> tf.Tensor:
-    """For each position in the window, where each window has it; -1 in the padding."""
-    positions = tf.reshape(tf.range(product(list(shape))), shape)
-    return tf.stack(
-        windows_of(positions, window, strides, padding, outside=tf.constant(-1), **options)
-    )
-
-
-@lowers("MaxPoolGrad", applies=lambda n: has_channels_last(n) and not n.attrs["explicit_paddings"])
-def max_pool_grad(
-    x: tf.Tensor, _: tf.Tensor, dy: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes
-) -> tf.Tensor:
-    return _added_up(sizes(x), _maxima(x, ksize, strides, padding)[1], dy)
-
-
-@lowers("AvgPoolGrad", applies=has_channels_last)
-def average_pool_grad(
-    shape: tf.Tensor, dy: tf.Tensor, ksize: Numbers, strides: Numbers, padding: bytes
-) -> tf.Tensor:
-    dims = tf.unstack(shape, 4)
-    places = _places(dims, ksize, strides, padding)
-    share = dy / tf.reduce_sum(tf.cast(places >= 0, dy.dtype), 0)
-    return _added_up(dims, places, tf.broadcast_to(share, tf.shape(places)))
-
-
-def _is_plain(node: Node) -> bool:
-    """On a CPU the depthwise kernels ignore dilations, and elsewhere they do not."""
-    is_unclear = node.op.startswith("Depthwise") and max(node.attrs["dilations"]) > 1
-    return has_channels_last(node) and not is_unclear
-
-
-def _is_ungrouped(node: Node) -> bool:
-    depths = [value.shape[axis] for value, axis in ((node.inputs[0], -1), (node.output, -2))]
-    return _is_plain(node) and depths[0] == depths[1] and None not in depths
-
-
-@lowers("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter", applies=_is_ungrouped)
-def filter_grad(
-    x: tf.Tensor,
-    shape: tf.Tensor,
-    dy: tf.Tensor,
-    op: str,
-    strides: Numbers,
-    padding: bytes,
-    dilations: Numbers,
-    explicit_paddings: Numbers,
-) -> tf.Tensor:
-    tall, wide, depth, count = known(shape, "filter's shape")
-    parts = windows_of(x, [1, tall, wide, 1], strides, padding, dilations, None, explicit_paddings)
-    seen = tf.reshape(tf.stack(parts), [tall * wide, -1, depth])
-    if op.startswith("Depthwise"):
-        return tf.reshape(
-            tf.einsum("knc,ncm->kcm", seen, tf.reshape(dy, [-1, depth, count])), shape
-        )
-    return tf.reshape(tf.einsum("knc,nm->kcm", seen, tf.reshape(dy, [-1, count])), shape)
-
-
-@lowers("DepthwiseConv2dNativeBackpropInput", applies=_is_plain)
-def depthwise_input_grad(
-    shape: tf.Tensor,
-    kernel: tf.Tensor,
-    dy: tf.Tensor,
-    strides: Numbers,
-    padding: bytes,
-    dilations: Numbers,
-    explicit_paddings: Numbers,
-) -> tf.Tensor:
-    dims, (tall, wide, depth, count) = tf.unstack(shape, 4), kernel.shape
-    places = _places(
-        dims, [1, tall, wide, 1], strides, padding, rates=dilations, explicit=explicit_paddings
-    )
-    kernel, dy = tf.reshape(kernel, [-1, depth, count]), tf.reshape(dy, [-1, depth, count])
-    return _added_up(dims, places, tf.einsum("kcm,ncm->knc", kernel, dy))

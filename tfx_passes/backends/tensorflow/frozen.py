@@ -18,6 +18,7 @@ FREEZE_FOR_CONVERTER = (
     *REMOVE_VARIABLES,
     "dequantize{fake-quant=false}",  # tf2onnx fails on constant quantized weights.
     "inline-tables",
+    "hash-integers",
     UNFUSE_LSTMS,
     "sink-constants",
     *SIMPLIFY,

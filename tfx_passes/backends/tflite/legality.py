@@ -6,9 +6,10 @@ from tfx_passes.backends.legality.forms import read_table
 from tfx_passes.backends.legality.shared_faults import has_bfloat16
 from tfx_passes.backends.legality.table import Legality
 from tfx_passes.backends.tflite import (
+    doubles,  # noqa: F401 - These enter their faults.
     measured,
-    rewrites,  # noqa: F401 - It enters its faults.
-    values,  # noqa: F401 - So does this.
+    rewrites,  # noqa: F401
+    values,  # noqa: F401
 )
 from tfx_passes.backends.tflite.faults import FAULTS
 from tfx_passes.ir import Node

@@ -49,6 +49,7 @@ XLA = Backend(
         *STRUCTURE,
         "decompose-resource-ops",
         "inline-tables",
+        "hash-integers",
         UNFUSE_LSTMS,
         *SIMPLIFY,
         "lower-ops",
