@@ -22,6 +22,7 @@ from controlflow.optimize.vectorize_maps import VectorizeMaps
 from controlflow.pipelining.pipeline_loops import PipelineLoops
 from controlflow.tensor_lists.forward_values import ForwardListValues
 from controlflow.tensor_lists.lower import LowerTensorLists
+from controlflow.tensor_lists.ragged_rows import UnpackRaggedRows
 from controlflow.v1.arrays import ConvertTensorArrays
 from controlflow.v1.functionalize import FunctionalizeControlFlow
 from controlflow.v1.variables import ConvertReferenceVariables
@@ -88,7 +89,7 @@ _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
     PinTransposes, PipelineLoops, PrepareForOnnx, PrepareForTflite, PrepareForXla, Prune,
     QuantizeWeights, RecomputeLoops, RelaxBatch, Rename, SafeSelectGradients, SeparateDraws,
     SetInputShapes, SimplifyBranches, SimplifyLoops, SinkConstants, StateToIo, StripAsserts,
-    StripDevices, StripTpu, UnflattenProducts, UnrollLoops, VectorizeMaps,
+    StripDevices, StripTpu, UnflattenProducts, UnpackRaggedRows, UnrollLoops, VectorizeMaps,
 )}  # fmt: skip
 
 _SPEC = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*")

@@ -6,6 +6,7 @@ again, so no complex number is left between a model's real inputs and outputs.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import tensorflow as tf
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey, attr_protos
 from tfx_passes.lowerings.table import CannotLowerError, is_real, lowers
-from tfx_passes.lowerings.tensors import known, rank, sizes
+from tfx_passes.lowerings.tensors import known, rank, sizes, unless
 from tfx_passes.ops import traits
 
 Parts = tuple[tf.Tensor, tf.Tensor]
@@ -34,6 +35,7 @@ def _parts(x: tf.Tensor) -> Parts:
     *("Reshape", "Squeeze", "ExpandDims", "Transpose", "BroadcastTo", "Tile", "Fill", "Roll"),
     *("Slice", "StridedSlice", "GatherV2", "GatherNd", "ReverseV2", "Pad", "PadV2", "MirrorPad"),
     *("ConcatV2", "Pack", "Unpack", "Split", "SplitV", "Select", "SelectV2", "EnsureShape"),
+    *("StridedSliceGrad", "UnsortedSegmentSum", "TensorScatterAdd", "TensorScatterUpdate"),
     applies=_is_complex,
 )
 def linear(*operands: tf.Tensor, op: str, attrs: AttrKey) -> list[tf.Tensor]:
@@ -88,10 +90,14 @@ def exp(x: tf.Tensor) -> tf.Tensor:
     return tf.complex(size * tf.cos(phase), size * tf.sin(phase))
 
 
+def _product(times: Callable[..., tf.Tensor], x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    (a, b), (c, d) = _parts(x), _parts(y)
+    return tf.complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
+
+
 @lowers("Mul", "Square", applies=_is_complex)
 def multiply(x: tf.Tensor, y: tf.Tensor | None = None) -> tf.Tensor:
-    (a, b), (c, d) = _parts(x), _parts(x if y is None else y)
-    return tf.complex(a * c - b * d, a * d + b * c)
+    return _product(tf.multiply, x, x if y is None else y)
 
 
 @lowers("RealDiv", "Div", applies=_is_complex)
@@ -100,16 +106,49 @@ def divide(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return tf.complex((a * c + b * d) / (c * c + d * d), (b * c - a * d) / (c * c + d * d))
 
 
+@lowers("DivNoNan", applies=_is_complex)
+def divide_no_nan(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    c, d = _parts(y)
+    is_zero = c * c + d * d == 0
+    return tf.complex(
+        *(unless(is_zero, p) for p in _parts(divide(x, tf.complex(unless(is_zero, c, 1), d))))
+    )
+
+
+@lowers("Reciprocal", applies=_is_complex)
+def reciprocal(x: tf.Tensor) -> tf.Tensor:
+    return divide(tf.ones([], x.dtype.real_dtype), x)
+
+
+@lowers("Log", applies=_is_complex)
+def log(x: tf.Tensor) -> tf.Tensor:
+    return tf.complex(tf.math.log(absolute(x)), angle(x))
+
+
+@lowers("Equal", "NotEqual", applies=_is_complex)
+def compare(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
+    (a, b), (c, d) = _parts(x), _parts(y)
+    return (
+        tf.equal(a, c) & tf.equal(b, d)
+        if op == "Equal"
+        else tf.not_equal(a, c) | tf.not_equal(b, d)
+    )
+
+
+@lowers("Einsum", applies=lambda node: _is_complex(node) and len(node.inputs) == 2)
+def einsum(x: tf.Tensor, y: tf.Tensor, equation: bytes) -> tf.Tensor:
+    return _product(functools.partial(tf.einsum, equation.decode()), x, y)
+
+
 @lowers(*traits.MATRIX_PRODUCTS, applies=_is_complex)
 def matrix_product(x: tf.Tensor, y: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
     """The batched ops conjugate what they transpose."""
     turns = [dict(attrs)[key] for key in traits.MATRIX_PRODUCTS[op]]
-    (a, b), (c, d) = (
-        _parts(tf.math.conj(z) if is_turned and op != "MatMul" else z)
+    x, y = (
+        tf.math.conj(z) if is_turned and op != "MatMul" else z
         for z, is_turned in zip((x, y), turns, strict=True)
     )
-    times = functools.partial(tf.matmul, transpose_a=turns[0], transpose_b=turns[1])
-    return tf.complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
+    return _product(functools.partial(tf.matmul, transpose_a=turns[0], transpose_b=turns[1]), x, y)
 
 
 def _fitted(x: tf.Tensor, axis: int, length: int) -> tf.Tensor:

@@ -86,6 +86,21 @@ def crop_grad_for_boxes(
     return backward(lambda boxes: crop_and_resize(images, boxes, *options), boxes, dy)
 
 
+@lowers("ExtractGlimpseV2", applies=lambda node: node.attrs["noise"] == b"zero")
+def glimpses(
+    images: tf.Tensor, size: tf.Tensor, offsets: tf.Tensor, centered: bool, normalized: bool
+) -> tf.Tensor:
+    extent, half = tf.cast(tf.shape(images)[1:3], tf.float32), tf.cast(size, tf.float32) / 2
+    if normalized:
+        offsets = (offsets * extent / 2 + extent / 2 if centered else offsets * extent) - half
+    elif centered:
+        offsets += extent / 2
+    corners = tf.cast(tf.cast(offsets, tf.int32), tf.float32)
+    y, x = (column(corners[:, axis]) + floats(size[axis]) for axis in (0, 1))
+    read = _reader(images, tf.range(sizes(images)[0]), 0.0)
+    return tf.stop_gradient(read(column(y), tf.expand_dims(x, 1)))
+
+
 def _folded(at: tf.Tensor, length: tf.Tensor, mode: bytes) -> tf.Tensor:
     """Where a position outside the image reads from."""
     if mode == b"CONSTANT":

@@ -69,6 +69,15 @@ def nth_element(x: tf.Tensor, n: tf.Tensor, reverse: bool) -> tf.Tensor:
     return tf.math.top_k(x, count).values[..., -1]
 
 
+@lowers("ApproxTopK", applies=lambda node: node.attrs["aggregate_to_topk"])
+def exact_top_k(x: tf.Tensor, k: int, reduction_dimension: int, is_max_k: bool) -> list[tf.Tensor]:
+    """On a CPU, XLA finds the exact ones too."""
+    order = list(range(rank(x)))
+    order[reduction_dimension], order[-1] = order[-1], order[reduction_dimension]
+    values, positions = tf.math.top_k(tf.transpose(x if is_max_k else -x, order), k)
+    return [tf.transpose(each, order) for each in (values if is_max_k else -values, positions)]
+
+
 def _has_wide_integers(node: Node) -> bool:
     return is_integer(node) and node.inputs[0].dtype is not tf.int32
 

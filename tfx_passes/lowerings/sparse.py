@@ -244,6 +244,33 @@ def count_ragged(splits: tf.Tensor, *operands: tf.Tensor, binary_output: bool) -
     return _counted_by_row(rows, tf.size(splits) - 1, *operands, binary_output)
 
 
+@lowers("SparseCountSparseOutput")
+def count_into_sparse(
+    indices: tf.Tensor,
+    ids: tf.Tensor,
+    shape: tf.Tensor,
+    weights: tf.Tensor,
+    minlength: int,
+    maxlength: int,
+    binary_output: bool,
+) -> Tensors:
+    ids, weights = tf.cast(ids, tf.int64), tf.concat([weights, tf.ones_like(ids, weights.dtype)], 0)
+    if maxlength >= 0:
+        indices, ids, weights = _taken(positions_where(ids < maxlength), indices, ids, weights)
+    keys = _members(indices, ids)
+    firsts, groups = _groups(keys)
+    counts = reduce_by_id("Sum", weights[: tf.size(ids)], groups, tf.size(firsts))
+    width = (
+        maxlength if maxlength >= 0 else tf.reduce_max(tf.concat([ids + 1, [max(minlength, 1)]], 0))
+    )
+    shape = tf.concat([shape[:-1], [width]], 0)
+    return [
+        tf.gather(tf.stack(keys, 1), firsts),
+        tf.ones_like(counts) if binary_output else counts,
+        shape,
+    ]
+
+
 def _as_sparse(dense: tf.Tensor) -> Tensors:
     everywhere = tf.where(tf.ones(sizes(dense), tf.bool))
     return [everywhere, tf.reshape(dense, [-1]), tf.shape(dense, tf.int64)]

@@ -19,6 +19,7 @@ FREEZE_FOR_CONVERTER = (
     "dequantize{fake-quant=false}",  # tf2onnx fails on constant quantized weights.
     "inline-tables",
     "hash-integers",
+    "unpack-ragged-rows",
     UNFUSE_LSTMS,
     "sink-constants",
     *SIMPLIFY,

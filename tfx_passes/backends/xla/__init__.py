@@ -50,6 +50,7 @@ XLA = Backend(
         "decompose-resource-ops",
         "inline-tables",
         "hash-integers",
+        "unpack-ragged-rows",
         UNFUSE_LSTMS,
         *SIMPLIFY,
         "lower-ops",
