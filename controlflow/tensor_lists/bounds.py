@@ -1,15 +1,12 @@
-"""Upper bounds on the length of a list and on its elements' dimensions, for XLA."""
-
-from collections.abc import Callable
-from functools import partial, reduce
+"""Upper bounds on the length of a list, for XLA."""
 
 from controlflow.tensor_lists.families import Family
+from tfx_passes.analysis.bounds import Bounds, largest
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.quantities import Quantity, combine
-from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
+from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.analysis.trip_counts import Counting
 from tfx_passes.ir import Loop, Node, Value
-from tfx_passes.ops import traits
 from tfx_passes.ops.lists import LIST_SCATTERS, NEW_LISTS
 
 
@@ -21,56 +18,6 @@ def grows(node: Node) -> bool:
         "TensorListResize",
         "TensorListConcatLists",
     ) or (bool(node.attrs.get("resize_if_index_out_of_bounds")))
-
-
-def largest(quantities: list[Quantity | None]) -> Quantity | None:
-    known = [quantity for quantity in dict.fromkeys(quantities) if quantity is not None]
-    return None if None in quantities or not known else reduce(partial(combine, "Maximum"), known)
-
-
-def sliced_from(dim: Symbol) -> Dim | None:
-    """The dimension that ``dim`` is a slice of, if it is one."""
-    node = dim.value.node
-    source = dim.recipe[0].dims if dim.recipe and not dim.is_entry else None
-    if source is None or node.op not in traits.SLICES:
-        return None
-    if node.op == "StridedSlice":
-        if node.attrs["ellipsis_mask"] or node.attrs["new_axis_mask"]:
-            return None
-        source = tuple(
-            d for i, d in enumerate(source) if not node.attrs["shrink_axis_mask"] >> i & 1
-        )
-    return source[dim.position]
-
-
-def _one_of(dim: Symbol) -> list[Dim | None] | None:
-    """The dimensions that were broadcast together to give ``dim``."""
-    if (
-        dim.recipe is None
-        or dim.is_entry
-        or dim.value.node.op not in traits.BROADCASTING | {"AddN"}
-    ):
-        return None
-    shapes = [fact.dims or () for fact in dim.recipe]
-    from_end = dim.position - max(map(len, shapes))
-    return [dims[from_end] for dims in shapes if len(dims) >= -from_end]
-
-
-def most_of_dim(
-    dim: Dim | None, read_from: Callable[[Symbol], list[Dim | None] | None] = lambda _: None
-) -> Quantity | None:
-    """A run-time size is no larger than what it was cut from, broadcast from or read from."""
-    known: list[Quantity | None] = []
-    pending, seen = [dim], {dim}
-    while pending:
-        current = pending.pop()
-        if not (isinstance(current, Symbol) and current.runtime):
-            known.append(current)
-            continue
-        sources = _one_of(current) or read_from(current) or [sliced_from(current)]
-        pending += [source for source in dict.fromkeys(sources) if source not in seen]
-        seen.update(sources)
-    return largest(known)
 
 
 class LengthBounds:
@@ -88,7 +35,7 @@ class LengthBounds:
         if node.op in ("TensorListReserve", "TensorListScatterV2"):
             return self.counting.most(node.inputs[-1])
         dims = self._shapes[node.inputs[2 if node.op == "TensorListSplit" else 0]].dims
-        return most_of_dim(dims[0]) if dims else None
+        return Bounds(self._shapes).of_dim(dims[0]) if dims else None
 
     def of(self, family: Family) -> Quantity | None:
         makers = family.with_op(*NEW_LISTS)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from controlflow.tensor_lists.bounds import LengthBounds, grows, largest, most_of_dim
+from controlflow.tensor_lists.bounds import LengthBounds, grows
 from controlflow.tensor_lists.families import Family
 from controlflow.tensor_lists.layout import Consumer, Layout
+from tfx_passes.analysis.bounds import Bounds, largest
 from tfx_passes.analysis.quantities import Measurer, Quantity
 from tfx_passes.analysis.shapes import Dim, Fact, Shapes, Store, Symbol
 from tfx_passes.analysis.shapes.containers import hinted_dims
@@ -168,7 +169,7 @@ class Planner:
         return width if all(self.measurer.can(width, node) for node in blank) else None
 
     def _padded_width(self, family: Family, axis: int, makers: list[Node]) -> Quantity | None:
-        sizes = [most_of_dim(size, self._sizes_read) for size in self._sizes(family, axis)]
+        sizes = map(Bounds(self.shapes, self._sizes_read).of_dim, self._sizes(family, axis))
         width = largest([*sizes, 1])
         return width if all(self.measurer.can(width, node) for node in makers) else None
 

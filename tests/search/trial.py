@@ -25,6 +25,7 @@ OK, REFUSED, WRONG, FAILS = "ok", "refused", "wrong", "fails"
 FAILS_ON_EMPTY = "fails on empty"
 # XLA says, while compiling, that it cannot do this on sizes that depend on the data.
 FAILS_ON_PADDED = "fails on padded"
+_CAPACITY = 256  # For the sizes that have no bound under XLA.
 
 
 def is_fault(verdict):
@@ -75,7 +76,7 @@ def try_together(backend, cases, transforms=True, watch=None):
         try:
             if transforms:
                 model, path = read_saved_model(path), Path(scratch, "result")
-                PassManager(Options(), backend).run(model.module)
+                PassManager(Options(capacity=_CAPACITY), backend).run(model.module)
                 if watch and (verdicts := watch(model.module)):
                     return verdicts
                 if backend.write:

@@ -94,7 +94,7 @@ def _orthogonalised(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return both[:, :height], both[:, height:]
 
 
-def _may_choose_signs(node: Node) -> bool:
+def may_choose_signs(node: Node) -> bool:
     """Our vectors have other signs than those of TensorFlow's kernel."""
     matrices, vectors = node.inputs[0], node.outputs[1:]
     if node.attrs.get("full_matrices") and any(value.users for value in vectors):
@@ -105,7 +105,7 @@ def _may_choose_signs(node: Node) -> bool:
     return matrices.dtype in (tf.float32, tf.float64) and signs_cancel(vectors)
 
 
-@lowers("Svd", applies=_may_choose_signs)
+@lowers("Svd", applies=may_choose_signs)
 def svd(matrices: tf.Tensor, compute_uv: bool, full_matrices: bool) -> list[tf.Tensor]:
     a, count = stacked(matrices), _smaller(*sizes(matrices)[-2:])
     scale = _scale_of(a)
@@ -121,7 +121,7 @@ def svd(matrices: tf.Tensor, compute_uv: bool, full_matrices: bool) -> list[tf.T
     return [values, *(_unstacked(x, matrices) for x in vectors)]
 
 
-@lowers("SelfAdjointEigV2", applies=_may_choose_signs)
+@lowers("SelfAdjointEigV2", applies=may_choose_signs)
 def eigen(matrices: tf.Tensor, compute_v: bool) -> list[tf.Tensor]:
     """Subtracted from a large multiple of the identity, a matrix has its eigenvectors for singular
     vectors. Only the lower triangle is read.

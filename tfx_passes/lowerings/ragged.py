@@ -26,7 +26,7 @@ def counts_of(ids: tf.Tensor, size: Size) -> tf.Tensor:
 def places(splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """For each value, its row and its position in that row."""
     total = splits[-1]
-    rows = tf.cumsum(counts_of(splits, total + 1))[:-1] - 1
+    rows = tf.cumsum(counts_of(masked(splits < total, splits, -1), total)) - 1
     return rows, tf.range(total) - tf.gather(splits, rows)
 
 

@@ -5,7 +5,7 @@ import itertools
 import tensorflow as tf
 
 from tfx_passes.lowerings.ragged import counts_of, longest_row, places, splits_of
-from tfx_passes.lowerings.segments import bincount, fill_empty_rows, reduce_by_id
+from tfx_passes.lowerings.segments import bincount, fill_empty_rows, reduce_by_id, sorted_segments
 from tfx_passes.lowerings.table import CannotLowerError, lowers
 from tfx_passes.lowerings.tensors import (
     along,
@@ -139,8 +139,7 @@ def reduce(
     indices, shape = masked(is_kept, indices), masked(is_kept, shape, 1)
     firsts, ids = _groups(_columns(indices))
     indices = tf.gather(indices, firsts)
-    segments = tf.math.segment_sum if "Sum" in op else tf.math.segment_max
-    values = segments(*_taken(_order([ids]), values, ids))
+    values = sorted_segments(values, ids, tf.size(firsts), op=op)
     left = tf.constant(
         [axis for axis in range(count) if keep_dims or axis not in reduced], tf.int32
     )

@@ -106,9 +106,14 @@ def checked(x: tf.Tensor, condition: tf.Tensor, message: bytes) -> tf.Tensor:
         return tf.identity(x)
 
 
+def marked(mark: str) -> AbstractContextManager[Any]:
+    """Sets this attribute on the ops made inside."""
+    return marking_ops(tf.compat.v1.get_default_graph(), {mark: AttrValue(b=True)})
+
+
 def distinct_positions() -> AbstractContextManager[Any]:
     """Marks the scatters made inside as never getting a position twice."""
-    return marking_ops(tf.compat.v1.get_default_graph(), {DISTINCT_MARK: AttrValue(b=True)})
+    return marked(DISTINCT_MARK)
 
 
 def overwritten(rows: tf.Tensor, positions: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:

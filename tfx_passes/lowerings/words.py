@@ -53,12 +53,12 @@ def remainder(x: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
     return tf.where(divisor < 0, by_huge, tf.where(reduced < 0, reduced + divisor, reduced))
 
 
-def _is_between_integers(node: Node) -> bool:
+def is_between_integers(node: Node) -> bool:
     old, new = node.inputs[0].dtype, node.output.dtype
     return all(dtype.is_integer and dtype.size >= 4 for dtype in (old, new))
 
 
-@lowers("Bitcast", applies=_is_between_integers)
+@lowers("Bitcast", applies=is_between_integers)
 def same_bits(x: tf.Tensor, type: tf.DType) -> tf.Tensor:
     """A cast between integers keeps the low bits."""
     if x.dtype.size < type.size:

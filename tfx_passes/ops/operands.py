@@ -15,6 +15,10 @@ SIZED_BY_OPERANDS = frozenset({
     "Pad", "PadV2", "MirrorPad", "Tile", "Reshape", "SpaceToBatchND", "BatchToSpaceND", "SplitV",
     "ResizeBilinear", "ResizeNearestNeighbor",
 })  # fmt: skip
+# XLA does not compute these while it compiles, even from constants, or gets them wrong.
+NOT_COMPUTED_EARLY = traits.SCANS | traits.UNSORTED_SEGMENTS | {
+    "Bincount", "DenseBincount", "ScatterNd", "TensorScatterAdd", "TensorScatterUpdate", "TopKV2",
+}  # fmt: skip
 # For each comparison: the operand that is the smaller one, and whether equal still passes.
 COMPARISONS = {
     "Less": (0, False),

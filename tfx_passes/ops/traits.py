@@ -60,6 +60,7 @@ COPIES = NUMERIC_CHECKS | {"EnsureShape", "Identity", "PreventGradient", "Snapsh
 RESHAPES = frozenset({"ExpandDims", "Reshape", "Squeeze"})
 PADS = frozenset({"MirrorPad", "Pad", "PadV2"})
 SLICES = frozenset({"Slice", "StridedSlice"})
+UNSORTED_SEGMENTS = frozenset(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Max", "Min"))
 SPLITS = frozenset({"Split", "SplitV"})
 GATHERS = frozenset({"Gather", "GatherNd", "GatherV2", "ResourceGather", "ResourceGatherNd"})
 # They look at the shape of their operand, and not at its values.

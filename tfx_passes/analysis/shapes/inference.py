@@ -25,7 +25,7 @@ from tfx_passes.ir import Function, Loop, Module, Node, Region, Tensor, Value, r
 from tfx_passes.ir.op_defs import op_def
 from tfx_passes.ir.regions import has_v1_control_flow
 from tfx_passes.ops import traits
-from tfx_passes.ops.operands import SIZED_BY_OPERANDS
+from tfx_passes.ops.operands import NOT_COMPUTED_EARLY, SIZED_BY_OPERANDS
 
 
 class Shapes:
@@ -120,7 +120,8 @@ class Shapes:
         definition = op_def(op)
         if definition is None or definition.takes_functions or not node.outputs:
             return [UNKNOWN] * len(node.outputs)
-        runtime = definition.is_stateful or any(fact.runtime for fact in operands)
+        is_late = definition.is_stateful or op in NOT_COMPUTED_EARLY
+        runtime = is_late or any(fact.runtime for fact in operands)
         return [
             Fact(dims, self._contents(node, index, operands), None, runtime)
             for index, dims in enumerate(self._dims(node, operands))

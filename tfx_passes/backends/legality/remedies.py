@@ -43,7 +43,7 @@ def remedy_for(node: Node, legality: Legality) -> Remedy | None:
         return by_rule(node, fault.workaround, fault.ops)
     if indices := with_other_indices(node, unshown, legality):
         return Remedy("given other index types", lambda: retype_indices(node, indices))
-    if node.op not in legality.unlowered and (rule := lowering_for(node)):
+    if rule := lowering_for(node):
         return by_rule(node, rule)
     is_rank_the_cause = legality.has(node.op) and not fault and is_real(node)
     if (

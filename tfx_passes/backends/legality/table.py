@@ -32,7 +32,6 @@ class Legality:
     # before the one that was measured are all taken to lack it.
     newer: Mapping[str, str] = field(default_factory=dict)
     unfed: tuple[tf.DType, ...] = ()  # The types that no input may have, even one that is unused.
-    unlowered: frozenset[str] = frozenset()  # Ops whose general lowering it could not run either.
 
     def why_illegal(self, node: Node) -> str | None:
         """Variables, lists and control flow are left to the backend's obstacles."""

@@ -8,7 +8,9 @@ from tfx_passes.backends.legality import shared_faults as shared
 from tfx_passes.backends.legality.faults import Faults
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
+from tfx_passes.lowerings.factorizations import may_choose_signs
 from tfx_passes.lowerings.keyed_draws import is_not_plain_words
+from tfx_passes.lowerings.padding import opaque
 from tfx_passes.lowerings.tensors import clip, is_float, masked, same_op, zero
 from tfx_passes.ops.traits import PICKS_FROM_FIRST
 
@@ -33,6 +35,9 @@ FAULTS.add(
 )
 FAULTS.add("Einsum", "counts the padding of a diagonal that it makes", shared.makes_diagonal)
 FAULTS.add("UniqueV2", "takes only vectors", lambda node: node.inputs[0].shape.rank != 1)
+FAULTS.add(
+    "SelfAdjointEigV2 Svd", "gives the vectors other signs", lambda n: not may_choose_signs(n)
+)
 FAULTS.add("Ndtri", "loses the far tails")
 FAULTS.add("ConjugateTranspose", "shifts real entries")
 FAULTS.add("MaxPoolV2", "gives -inf where TensorFlow gives the lowest finite number")
@@ -46,7 +51,8 @@ FAULTS.add("ResizeBilinearGrad", "is inexact")
 FAULTS.add(
     "StatelessMultinomial StatelessTruncatedNormal StatelessTruncatedNormalV2 "
     "StatelessRandomNormal StatelessRandomNormalV2 StatelessRandomUniform StatelessRandomUniformV2 "
-    "StatelessRandomUniformInt StatelessRandomUniformIntV2 StatelessRandomUniformFullInt",
+    "StatelessRandomUniformInt StatelessRandomUniformIntV2 StatelessRandomUniformFullInt "
+    "StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg",
     "draws other numbers from the same seed",
 )
 FAULTS.add(
@@ -113,9 +119,11 @@ def _with_positive_zeros(x: tf.Tensor) -> tf.Tensor:
     return x + tf.stop_gradient(masked(tf.equal(x, 0), tf.abs(x)))
 
 
-@FAULTS.avoids("TopKV2", "takes -0 for less than 0", is_float)
-def sort_positive_zeros(x: tf.Tensor, k: tf.Tensor, op: str, attrs: AttrKey) -> list[tf.Tensor]:
-    return same_op(op, attrs, [_with_positive_zeros(x), k])
+@FAULTS.avoids("TopKV2", "takes -0 for less than 0, and gets sizes wrong that come from a sort")
+def sort_out_of_sight(x: tf.Tensor, k: tf.Tensor, op: str, attrs: AttrKey) -> list[tf.Tensor]:
+    results = same_op(op, attrs, [_with_positive_zeros(x) if x.dtype.is_floating else x, k])
+    nothing = opaque(tf.constant(0))
+    return [y + tf.cast(nothing, y.dtype) for y in results]
 
 
 def _is_mask(value: Value) -> bool:

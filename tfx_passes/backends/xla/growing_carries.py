@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from controlflow.tensor_lists.bounds import largest, most_of_dim, sliced_from
 from controlflow.tensor_lists.xla_ops import guarded
+from tfx_passes.analysis.bounds import Bounds, largest, sliced_from
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.quantities import Measurer, Quantity, combine
 from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
@@ -36,7 +36,10 @@ class PadGrowingCarries(Pass):
         if all(param.shape.is_fully_defined() for loop in loops for param in loop.body.params):
             return
         calls, shapes = CallGraph(module), Shapes(module, stable_carries=True)
-        growth, measurer = _Growth(shapes, Counting(shapes, calls)), Measurer(calls, replay=True)
+        growth, measurer = (
+            _Growth(shapes, Counting(shapes, calls), Bounds(shapes)),
+            Measurer(calls, replay=True),
+        )
         edits = []
         for loop in filter(calls.is_private, loops):
             for slot in range(len(loop.operands)):
@@ -63,6 +66,7 @@ class PadGrowingCarries(Pass):
 class _Growth:
     shapes: Shapes
     counting: Counting
+    bounds: Bounds
 
     def _dims(self, loop: Loop, slot: int) -> list[tuple[Dim | None, ...]]:
         """A carry's initial dimensions, those at the top of the body and those at its end."""
@@ -101,9 +105,9 @@ class _Growth:
 
     def bound(self, loop: Loop, slot: int, axis: int) -> Quantity | None:
         first, before, after = self._dims(loop, slot)[axis]
-        if (absolute := most_of_dim(after)) is not None:
-            return largest([most_of_dim(first), absolute, 1])
-        increment, start = self._increment(after, before), most_of_dim(first)
+        if (absolute := self.bounds.of_dim(after)) is not None:
+            return largest([self.bounds.of_dim(first), absolute, 1])
+        increment, start = self._increment(after, before), self.bounds.of_dim(first)
         trips = 0 if increment == 0 else self.counting.most_trips(loop)
         if increment is None or start is None or trips is None:
             return None
@@ -123,9 +127,9 @@ class _Growth:
         if node.op != "ConcatV2" or dim.recipe is None or dim.preserving:
             return None
         pieces = [fact.dims[dim.position] if fact.dims else None for fact in dim.recipe[:-1]]
-        grown = [piece for piece in pieces if most_of_dim(piece) is None]
+        grown = [piece for piece in pieces if self.bounds.of_dim(piece) is None]
         total = self._increment(grown[0], before) if len(grown) == 1 else None
-        for added in map(most_of_dim, pieces):
+        for added in map(self.bounds.of_dim, pieces):
             if total is not None and added is not None:
                 total = combine("AddV2", added, total)
         return total

@@ -20,12 +20,5 @@ _NEWER = {
     **dict.fromkeys(("LogMatrixDeterminant", "MatrixDeterminant"), ""),
     **dict.fromkeys(("LRN", "Range"), "T=float16"),
 }
-# Their results have sizes that follow from the data, and no bound.
-_UNBOUNDED = frozenset({
-    "CTCBeamSearchDecoder", "CTCGreedyDecoder", "RaggedGather", "RaggedRange",
-    "RaggedTensorToSparse", "RaggedTensorToTensor",
-})  # fmt: skip
 
-LEGALITY = Legality(
-    "XLA", read_table(measured.TABLE), FAULTS, _RANDOM | _OWN, newer=_NEWER, unlowered=_UNBOUNDED
-)
+LEGALITY = Legality("XLA", read_table(measured.TABLE), FAULTS, _RANDOM | _OWN, newer=_NEWER)

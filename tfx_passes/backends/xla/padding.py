@@ -1,5 +1,6 @@
 """Tensors whose size depends on the data. XLA pads them, and many of its ops count the padding."""
 
+import itertools
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -7,11 +8,29 @@ import tensorflow as tf
 from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
 from tfx_passes.backends.legality.forms import Form
 from tfx_passes.ir import Node
+from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.padding import opaque
 from tfx_passes.lowerings.table import CannotLowerError
-from tfx_passes.lowerings.tensors import column, rank, repeated_along, sizes
+from tfx_passes.lowerings.tensors import (
+    column,
+    marked,
+    positions_in,
+    rank,
+    repeated_along,
+    same_op,
+    sizes,
+)
+from tfx_passes.lowerings.words import is_between_integers, same_bits
 from tfx_passes.ops import traits
 from tfx_passes.ops.operands import channel_axis
+
+_EQUAL_BOUNDS = "_tfx_equal_bounds"
+# The operands that have a row for each of the same things.
+_PAIRED_ROWS = {
+    "SparseToDense": (0, 2),
+    **dict.fromkeys(("ScatterNd", *traits.UNSORTED_SEGMENTS), (0, 1)),
+    **dict.fromkeys(("TensorScatterAdd", "TensorScatterUpdate"), (1, 2)),
+}
 
 
 def is_padded(dim: Dim | None) -> bool:
@@ -49,6 +68,41 @@ def _where(condition: tf.Tensor) -> tf.Tensor:
     return tf.concat(coordinates, 1)
 
 
+def _shared_axes(node: Node, rank: int) -> tuple[tuple[int, ...], list[int]]:
+    """The operands that have to agree in size, and along which axes."""
+    if node.op in _PAIRED_ROWS:
+        return _PAIRED_ROWS[node.op], [0]
+    if node.op == "Select":
+        return (0, 1, 2), list(range(rank))
+    joined = node.inputs[-1].constant() if node.op == "ConcatV2" else None
+    if node.op != "Pack" and joined is None:
+        return (), []
+    axes = [axis for axis in range(rank) if joined is None or axis != joined.numpy() % rank]
+    return tuple(range(node.attrs["N"])), axes
+
+
+def _with_equal_bounds(node: Node, shapes: Shapes) -> Callable[..., tf.Tensor] | None:
+    """Where sizes have to agree, XLA wants the padding to agree too."""
+    slots, axes = _shared_axes(node, len(shapes[node.inputs[0]].dims or ()))
+    dims = [shapes[node.inputs[slot]].dims or () for slot in slots]
+    if _EQUAL_BOUNDS in node.attrs or not all(dims):
+        return None
+    columns = {axis: {each[axis] for each in dims} for axis in axes}
+    axes = [
+        axis for axis, found in columns.items() if len(found) > 1 and any(map(is_padded, found))
+    ]
+
+    def rule(*given: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
+        operands = list(given)
+        for axis, slot in itertools.product(axes, slots[1:]):
+            positions = positions_in(operands[slots[0]], axis)
+            operands[slot] = tf.gather(operands[slot], positions, axis=axis)
+        with marked(_EQUAL_BOUNDS):
+            return same_op(op, attrs, operands)[0]
+
+    return rule if axes else None
+
+
 def _no_rule(*_: tf.Tensor) -> tf.Tensor:
     raise CannotLowerError("no rule avoids that")
 
@@ -57,8 +111,12 @@ def special_rule(node: Node, shapes: Shapes) -> Callable[..., tf.Tensor] | None:
     """For the cases that XLA silently gets wrong although their padded form was shown."""
     if node.op == "Where" and padded_form(node, shapes):
         return _where
+    if node.op == "Bitcast" and padded_form(node, shapes):
+        return same_bits if is_between_integers(node) else None
     if len(node.inputs) < 2:
         return None
+    if rule := _with_equal_bounds(node, shapes):
+        return rule
     second = shapes[node.inputs[1]]
     row_sizes = (shapes[node.inputs[0]].dims or ())[len(second.dims or ()) :]
     if node.op == "DynamicPartition" and any(map(is_padded, row_sizes)):

@@ -106,7 +106,7 @@ def _note_on(node: Node) -> str | None:
 
 
 def _may_count_padding(node: Node, shapes: Shapes, legality: Legality) -> bool:
-    if not node.inputs or node.op in legality.unlowered | {"StridedSlice"} or is_structural(node):
+    if not node.inputs or node.op == "StridedSlice" or is_structural(node):
         return False
     if special_rule(node, shapes):
         return True

@@ -26,8 +26,8 @@ class Inline(RulePass):
         y = f(x)  where  f(a) = tanh(a)    ->    y = tanh(x)
 
     Effects keep their order. A function marked `jit_compile` or no-inline stays a call unless
-    `force` is set. The call that a signature consists of always stays. With `in-loops`, only calls
-    inside loops are inlined.
+    `force` is set, and so does one that TensorFlow may swap for cuDNN's kernel. The call that a
+    signature consists of always stays. With `in-loops`, only calls inside loops are inlined.
     """
 
     name = "inline"
@@ -59,7 +59,7 @@ def why_not_inlined(call: Call, force: bool = False) -> str | None:
     node, callee = call.node, call.callee
     if reason := why_protected(node):
         return reason
-    if callee.sealed:
+    if callee.sealed and not (force and "api_implements" in callee.attrs):
         return f"a saved gradient or a fused implementation depends on {callee.name!r}"
     if has_v1_control_flow(callee):
         return f"{callee.name!r} has TF1 control flow"
