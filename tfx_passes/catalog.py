@@ -71,6 +71,7 @@ from tfx_passes.passes.resources.chain_effects import ChainEffects
 from tfx_passes.passes.resources.decompose.decompose_resource_ops import DecomposeResourceOps
 from tfx_passes.passes.resources.freeze import Freeze
 from tfx_passes.passes.resources.lift import LiftResources
+from tfx_passes.passes.resources.load_time_writes import RunLoadTimeWrites
 from tfx_passes.passes.resources.state_to_io import StateToIo
 from tfx_passes.passes.tpu.form_clusters import FormTpuClusters
 from tfx_passes.passes.tpu.strip import StripTpu
@@ -87,7 +88,8 @@ _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
     InferShapes, Inline, InlineTables, KeepAssertions, KeepSignatures, LiftResources, LowerOps,
     LowerTensorLists, MergeFunctions, MergeSlices, NchwToNhwc, PadGrowingCarries, Partition,
     PinTransposes, PipelineLoops, PrepareForOnnx, PrepareForTflite, PrepareForXla, Prune,
-    QuantizeWeights, RecomputeLoops, RelaxBatch, Rename, SafeSelectGradients, SeparateDraws,
+    QuantizeWeights, RecomputeLoops, RelaxBatch, Rename, RunLoadTimeWrites, SafeSelectGradients,
+    SeparateDraws,
     SetInputShapes, SimplifyBranches, SimplifyLoops, SinkConstants, StateToIo, StripAsserts,
     StripDevices, StripTpu, UnflattenProducts, UnpackRaggedRows, UnrollLoops, VectorizeMaps,
 )}  # fmt: skip

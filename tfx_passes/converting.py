@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import gc
 import logging
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
 from google.protobuf.message import EncodeError
 
 from tfx_passes.backends import FILE_BACKENDS, Backend
@@ -23,7 +23,7 @@ from tfx_passes.checking.draws import Specs
 from tfx_passes.checking.edits import DROPPED, Edits
 from tfx_passes.checking.files import FileCheck
 from tfx_passes.checking.given import Given, Inputs, read_inputs
-from tfx_passes.checking.interface import common_specs
+from tfx_passes.checking.interface import common_specs, specs_of
 from tfx_passes.checking.reference import Reference
 from tfx_passes.checking.trust import require_harmless
 from tfx_passes.errors import CheckError, RefusedError, UsageError, printable
@@ -32,6 +32,7 @@ from tfx_passes.formats.disk.outputs import (
     PathLike,
     bytes_in,
     ending_of,
+    preprocessing_folder,
     staged_conversion,
     state_file,
 )
@@ -42,6 +43,7 @@ from tfx_passes.ir import Module, format_type
 from tfx_passes.manager import PassManager
 from tfx_passes.ops.state import only_logs
 from tfx_passes.pages.outline import outline_of
+from tfx_passes.preprocessing import Split, split_off_text
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.passes import Passes
 from tfx_passes.rewriting.report import FileReport
@@ -68,7 +70,8 @@ def convert(
     ``src`` is a path that ``transform_saved_model`` reads, a Keras model, a ``tf.Module`` or a
     ``tf.function``. ``passes`` run first. A ``.tflite`` has every signature, and an ``.onnx`` has
     ``serving_default`` or the only one; ``signature`` picks another. If the model has state, its
-    first values go to ``dst + ".state.npz"``.
+    first values go to ``dst + ".state.npz"``. If it starts with text ops, those go to the
+    SavedModel ``dst + ".preprocessing"``, whose outputs the file takes.
 
     ``check`` runs the file and the original, on ``inputs`` and on seeded calls, and raises
     ``CheckError`` with nothing written unless they agree within the relative ``tolerance``. Each of
@@ -104,7 +107,7 @@ def convert_into(path: Path, file: Path, destination: Path, options: Options) ->
     check_tolerance(options.tolerance)
     given = read_inputs(options.inputs)
     with as_saved_model(path, options.outputs, options.trust) as (source, notes):
-        written = _write(source, file, backend, options)
+        written = _write_whole_or_split(source, file, backend, options)
         gc.collect()  # The graph's nodes refer to each other, and hold on to folded weights.
         report = written.report
         if notes:
@@ -126,17 +129,36 @@ class _Written:
     edits: Edits
     inputs: dict[str, Specs]  # Of each signature, with the state.
     state: list[str]
+    split: Split | None = None
 
 
-def _write(source: Path, file: Path, backend: Backend, options: Options) -> _Written:
+def _write_whole_or_split(source: Path, file: Path, backend: Backend, options: Options) -> _Written:
     progress.info("reading %s", source)
-    model = read_saved_model(source)
+    model, first = read_saved_model(source), []
     if options.check and not options.trust:
         require_harmless(model)
-    module, names = model.module, list(model.module.signatures)
     if options.signature or backend.has_one_signature:
-        first = f"keep-signatures{{only={options.signature or ''} main=true}}"
-        backend = dataclasses.replace(backend, passes=(first, *backend.passes))
+        first = [f"keep-signatures{{only={options.signature or ''} main=true}}"]
+    try:
+        only_one = dataclasses.replace(backend, passes=(*first, *backend.passes))
+        return _write(model.module, source, file, only_one, options)
+    except RefusedError:
+        with tempfile.TemporaryDirectory() as scratch:
+            rest, passes = Path(scratch, "rest"), [*PassManager(options, backend).passes, *first]
+            split = split_off_text(source, passes, preprocessing_folder(file), rest)
+            if split is None:
+                raise
+            options = dataclasses.replace(options, passes=None)
+            written = _write(read_saved_model(rest).module, rest, file, backend, options)
+    note = f"{backend.runtime.title} has no text ops, so those are in a SavedModel beside the file"
+    written.report.tell_first("split", [note])
+    return dataclasses.replace(written, edits=split.edits, split=split)
+
+
+def _write(
+    module: Module, source: Path, file: Path, backend: Backend, options: Options
+) -> _Written:
+    names = list(module.signatures)
     manager, before = PassManager(options, backend), outline_of(module, [])
     run = manager.run(module, functools.partial(find_cut, source, manager))
     report = FileReport(**vars(run), shown_passes=len(manager.passes))
@@ -151,17 +173,8 @@ def _write(source: Path, file: Path, backend: Backend, options: Options) -> _Wri
         raise RefusedError("the file would pass 2 GB; cut the model into parts") from None
     write_initial_state(module, state_file(file))
     return _Written(
-        report, manager, Edits.of(module, names), _inputs_of(module), [*module.initial_state]
+        report, manager, Edits.of(module, names), specs_of(module), [*module.initial_state]
     )
-
-
-def _inputs_of(module: Module) -> dict[str, Specs]:
-    return {
-        name: {
-            key: tf.TensorSpec(v.shape, v.dtype.base_dtype) for key, v in signature.inputs.items()
-        }
-        for name, signature in module.signatures.items()
-    }
 
 
 def _check(
@@ -171,19 +184,22 @@ def _check(
     assert backend is not None
     specs = {
         name: {key: spec for key, spec in inputs.items() if key not in written.state}
-        for name, inputs in written.inputs.items()
+        for name, inputs in (written.split or written).inputs.items()
     }
-    result = None
+    result, runtime = None, backend.runtime
+    if written.split:
+        runtime = written.split.in_front_of(runtime, written.inputs)
     try:
         reference = Reference(source, common_specs(source, specs, edits), given, thorough=True)
         gc.collect()  # The original is unloaded before the file is opened.
-        opener = functools.partial(open_file, backend.runtime, file, written.inputs)
-        result = FileCheck(reference, backend.runtime, opener, tolerance, edits)
+        opener = functools.partial(open_file, runtime, file, written.inputs)
+        result = FileCheck(reference, runtime, opener, tolerance, edits)
         sentences = result.sentences()
     except CheckError as error:
         cause = str(error)
-        for wrong in [o for o in result.comparison.outputs if o.problem][:1] if result else ():
-            cause += f"; {blame(reference, written.manager, wrong, tolerance)}"
+        wrong = [o for o in result.comparison.outputs if o.problem] if result else []
+        if wrong and not written.split:
+            cause += f"; {blame(reference, written.manager, wrong[0], tolerance)}"
         raise CheckError(failure_message(cause, options, edits)) from error
     others = {name: why for name, why in edits.left_out.items() if why != DROPPED}
     return [
@@ -192,16 +208,29 @@ def _check(
     ]
 
 
+def _blank_dict(name: str, specs: Specs) -> str:
+    types = ", ".join(format_type(spec.dtype, spec.shape) for spec in specs.values())
+    entries = ", ".join(f"{key!r}: ..." for key in specs)
+    return f"{name} = {{{entries}}}" + f"  # {types}" * bool(specs)
+
+
 def _usage(written: _Written, backend: Backend, file: Path) -> str:
     name = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in written.inputs else next(iter(written.inputs))
     specs = written.inputs[name]
     state = [key for key in specs if key in written.state]
     lines = [line.format(file=str(file), signature=name) for line in backend.runtime.opening]
     fed = {key: spec for key, spec in specs.items() if key not in state}
-    types = ", ".join(format_type(spec.dtype, spec.shape) for spec in fed.values())
-    lines.append(
-        f"inputs = {{{', '.join(f'{key!r}: ...' for key in fed)}}}" + f"  # {types}" * bool(fed)
-    )
+    if written.split and name in written.split.taken:
+        whole, folder = written.split.inputs[name], str(preprocessing_folder(file))
+        lines.insert(0, "import tensorflow as tf")
+        lines.append(f"preprocessing = tf.saved_model.load({folder!r})")
+        lines.append(_blank_dict("texts", {key: whole[key] for key in written.split.taken[name]}))
+        lines.append(_blank_dict("inputs", {key: fed[key] for key in fed if key in whole}))
+        lines.append("tensors = {name: tf.constant(value) for name, value in texts.items()}")
+        lines.append(f"for name, tensor in preprocessing.signatures[{name!r}](**tensors).items():")
+        lines.append("    inputs[name] = tensor.numpy()")
+    else:
+        lines.append(_blank_dict("inputs", fed))
     if state:
         lines.insert(0, "import numpy")
         lines.append(f"first = numpy.load({str(state_file(file))!r})")

@@ -40,7 +40,7 @@ def test_a_gelu_is_left_for_tflite_to_fuse():
 @pytest.fixture
 def stuck(tmp_path):
     def serve(x):
-        return {"y": tf.linalg.lu(tf.math.erf(x))[0], "z": tf.math.igamma(x, x)}
+        return {"y": tf.math.special.spence(tf.math.erf(x)), "z": tf.math.special.dawsn(x)}
 
     return save(tmp_path / "in", serve, x=f32(None, 3, 3))
 
@@ -49,16 +49,18 @@ def test_inspect_lists_every_blocker_and_what_will_remain(stuck):
     now, later = describe_model(stuck, PassManager(Options(target="tflite"))).split(
         "Still blocking"
     )
-    assert "lower-ops helps\n    Erf 1" in now and "no pass helps\n    Igamma 1, Lu 1" in now
-    assert "Lu node" in later and "Igamma node" in later and "Erf" not in later
+    assert "lower-ops helps\n    Erf 1" in now and "no pass helps\n    Dawsn 1, Spence 1" in now
+    assert "Spence node" in later and "Dawsn node" in later and "Erf" not in later
 
 
 def test_an_op_without_a_lowering_is_refused_unless_it_is_allowed(stuck, tmp_path):
     out = tmp_path / "out"
-    with pytest.raises(tfx_passes.RefusedError, match=r"Lu node '.*Lu'.*--allow-ops=Lu"):
-        tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Igamma"])
+    with pytest.raises(
+        tfx_passes.RefusedError, match=r"Spence node '.*Spence'.*--allow-ops=Spence"
+    ):
+        tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Dawsn"])
     assert not out.exists()
-    tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Igamma", "Lu"])
+    tfx_passes.transform_saved_model(stuck, out, target="onnx", allow_ops=["Dawsn", "Spence"])
 
 
 @pytest.mark.parametrize("target", ["tflite", "onnx"])

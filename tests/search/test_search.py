@@ -14,10 +14,12 @@ from tests.support import needs_newest, slow
 from tfx_passes.lowerings.table import all_lowerings
 
 pytestmark = needs_newest("have other faults, and crash on some of the hard inputs")
-# Their rules have tests of their own, since TensorFlow runs them only in XLA or for sequences.
+# Their rules have tests of their own, since they are random, take operands of mixed types, or run
+# only in XLA or for sequences.
 WITHOUT_RECIPE = {
     "BlockLSTM", "BlockLSTMV2", "CheckNumericsV2", "XlaDot", "XlaDotV2", "XlaDynamicSlice",
-    "XlaDynamicUpdateSlice", "CudnnRNN", "CudnnRNNV2", "CudnnRNNV3",
+    "XlaDynamicUpdateSlice", "CudnnRNN", "CudnnRNNV2", "CudnnRNNV3", "RaggedCross", "SparseCross",
+    "RandomShuffle", "RandomUniformInt", "TruncatedNormal",
 }  # fmt: skip
 
 

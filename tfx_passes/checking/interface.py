@@ -12,7 +12,7 @@ from tfx_passes.checking.draws import Specs
 from tfx_passes.checking.edits import NO_EDITS, Edits
 from tfx_passes.errors import CheckError
 from tfx_passes.formats.saved_model.model import read_saved_model
-from tfx_passes.ir import format_type, region_of
+from tfx_passes.ir import Module, format_type, region_of
 from tfx_passes.ops.traits import ASSERTIONS
 
 _RANDOM_OP = re.compile(
@@ -38,6 +38,16 @@ def input_specs(path: Path) -> dict[str, Specs]:
             if key not in state:
                 specs[key] = tf.TensorSpec(info.tensor_shape, tf.as_dtype(info.dtype).base_dtype)
     return signatures
+
+
+def specs_of(module: Module) -> dict[str, Specs]:
+    """The inputs of each signature, with those that carry state."""
+    return {
+        name: {
+            key: tf.TensorSpec(v.shape, v.dtype.base_dtype) for key, v in signature.inputs.items()
+        }
+        for name, signature in module.signatures.items()
+    }
 
 
 def common_specs(

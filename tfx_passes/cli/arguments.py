@@ -126,7 +126,8 @@ COMMANDS = {
         "Write a model as a checked .tflite or .onnx file.",
         "IN is a SavedModel, a .keras or .h5 file, or a frozen GraphDef. The ending of the new "
         "file OUT picks the format. Nothing is written unless the file computes the same as IN. "
-        "If the model has state, its first values go to OUT.state.npz.",
+        "If the model has state, its first values go to OUT.state.npz. Text ops at its start go "
+        "to the SavedModel OUT.preprocessing.",
         (
             *("inputs", "tolerance", "no-check", "trust", "import", "signature"),
             *("passes", "capacity", "report", "outputs", "load-library", "quiet", "debug"),

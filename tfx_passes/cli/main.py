@@ -17,10 +17,10 @@ from tfx_passes.cli.worker import as_error, call_in_worker
 from tfx_passes.errors import CheckError, UsageError
 from tfx_passes.formats.disk.locating import locate
 from tfx_passes.formats.disk.outputs import (
+    companions,
     ending_of,
     staged_conversion,
     staged_outputs,
-    state_file,
     write_page,
 )
 from tfx_passes.pages.report_page import report_page, stored_report_page
@@ -114,9 +114,9 @@ def _convert(
         result = job("convert", options=options, **paths)
         if staged.report:
             staged.report.write_text(result.to_json() + "\n", encoding="utf-8")
-    state = f" and {state_file(output)}" * state_file(output).exists()
+    written = " and ".join([output, *(str(path) for path in companions(output) if path.exists())])
     code = textwrap.indent(result.usage, "    ")
-    _sum_up(result, f"wrote {output}{state}; call it like this:\n\n{code}", quiet)
+    _sum_up(result, f"wrote {written}; call it like this:\n\n{code}", quiet)
 
 
 def _sum_up(result: Report, last_words: str, quiet: bool) -> None:

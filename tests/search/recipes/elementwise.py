@@ -10,7 +10,7 @@ from tests.search.recipes import recipe
     "Abs Neg Sign Square Relu Relu6 Elu Selu Softplus Softsign Sigmoid Tanh Exp Expm1 Floor Ceil",
     "Round Rint Atan Sinh Cosh Asinh Erf Erfc IsNan IsInf IsFinite Invert LogicalNot ZerosLike",
     "OnesLike Snapshot StopGradient PreventGradient BesselI0e BesselI1e Shape Size Rank Sin Cos",
-    "PopulationCount BesselI0 BesselI1",
+    "PopulationCount BesselI0 BesselI1 DeepCopy GuaranteeConst",
 )
 def unary(d):
     return [d.values(d.shape())]
@@ -184,7 +184,8 @@ def leaky_backward(d):
 @recipe("Igamma Igammac IgammaGradA RandomGammaGrad Zeta")
 def special_pair(d):
     d.slack = 10
-    return [d.plain(shape, 1.5 if d.op == "Zeta" else 0.1) for shape in d.broadcasting(2)]
+    high = d.choice([4, 4, 60])
+    return [d.plain(shape, 1.5 if d.op == "Zeta" else 0.1, high) for shape in d.broadcasting(2)]
 
 
 @recipe("Polygamma")
@@ -196,7 +197,8 @@ def polygamma(d):
 @recipe("Betainc")
 def beta(d):
     shape = d.shape()
-    return [d.plain(shape, 0.1), d.plain(shape, 0.1), d.plain(shape, 0, 1)]
+    d.slack, high = 10, d.choice([4, 4, 60])
+    return [d.plain(shape, 0.1, high), d.plain(shape, 0.1, high), d.plain(shape, 0, 1)]
 
 
 @recipe("ClipByValue")
@@ -294,6 +296,14 @@ def quantize_and_back(d):
         limits = [[limit * (1 + n) for n in range(shape[d.attrs["axis"]])] for limit in limits]
     x = np.asarray(d.rng.uniform(-7, 7, shape))
     return [x, *limits, *[d.attrs["num_bits"]] * d.op.endswith("V3")]
+
+
+@recipe("QuantizeAndDequantizeV4Grad")
+def quantize_backward(d):
+    shape = d.shape(1, 5)
+    d.set(axis=d.choice([-1, d.randrange(len(shape))]))
+    limits = [[limit] * shape[d.attrs["axis"]] for limit in (-1.0, 3.0)]
+    return [d.plain(shape), d.plain(shape), *(limits if d.attrs["axis"] >= 0 else (-1.0, 3.0))]
 
 
 @recipe("Dequantize")

@@ -29,13 +29,14 @@ def resize(d):
     return [d.values(shape) if "Nearest" in d.op else _pixels(d, shape), _size(d)]
 
 
-@recipe("ResizeBilinearGrad")
+@recipe("ResizeBilinearGrad ResizeBicubicGrad ResizeNearestNeighborGrad")
 def resize_backward(d):
     if d.attrs["half_pixel_centers"]:
         d.set(align_corners=False)
     shape = _image_shape(d)
     d.adds_up = True
-    return [d.plain([shape[0], *_size(d), shape[3]], dtype=tf.float32), d.plain(shape)]
+    dy = d.plain([shape[0], *_size(d), shape[3]], dtype=tf.float32)
+    return [dy, shape[1:3] if "Nearest" in d.op else d.plain(shape)]
 
 
 @recipe("ScaleAndTranslate")
@@ -48,12 +49,36 @@ def scale(d):
     return [_pixels(d, shape), size, factors, shift]
 
 
+@recipe("ScaleAndTranslateGrad")
+def scale_backward(d):
+    images, size, *placement = scale(d)
+    return [d.plain([len(images), *size, images.shape[3]]), images, *placement]
+
+
 @recipe("CropAndResize")
 def crop(d):
     shape, count = _image_shape(d), 0 if d.is_empty else d.randint(1, 3)
     d.set(extrapolation_value=d.choice([0.0, 0.5, -1.0]))
     boxes = d.rng.uniform(-0.2, 1.2, [count, 4])
     return [_pixels(d, shape), boxes, d.indices([count], shape[0]), _size(d)]
+
+
+@recipe("CropAndResizeGradImage CropAndResizeGradBoxes")
+def crop_backward(d):
+    images, boxes, which, size = crop(d)
+    dy = d.plain([len(boxes), *size, images.shape[3]], dtype=tf.float32)
+    if d.op.endswith("Image"):
+        return [dy, boxes, which, list(images.shape)]
+    d.slack = 10
+    return [dy, d.plain(images.shape), boxes, which]
+
+
+@recipe("ExtractGlimpseV2")
+def glimpse(d):
+    shape = _image_shape(d)
+    d.set(noise="zero", uniform_noise=False)
+    offsets = d.rng.uniform(-1.2, 1.2, [shape[0], 2]) * (1 if d.attrs["normalized"] else 6)
+    return [d.values(shape), _size(d), offsets]
 
 
 @recipe("ImageProjectiveTransformV2 ImageProjectiveTransformV3")
@@ -98,6 +123,20 @@ def suppression(d):
     operands = [_boxes(d, [count]), _scores(d, [count]), d.randint(1, 10)]
     operands += [d.choice([0.0, 0.25, 0.5, 0.3, 1.0]), d.choice([-np.inf, 0.0, 0.5, 0.2])]
     return [*operands, d.choice([0.0, 0.5, 0.1])][: {2: 4, 5: 6}.get(version, 5)]
+
+
+@recipe("NonMaxSuppression")
+def first_suppression(d):
+    count = d.randint(1, 9)
+    d.set(iou_threshold=d.choice([0.0, 0.25, 0.5, 1.0]))
+    return [_boxes(d, [count]), _scores(d, [count]), d.randint(1, 10)]
+
+
+@recipe("NonMaxSuppressionWithOverlaps")
+def suppression_by_table(d):
+    count = d.randint(1, 9)
+    limits = [d.randint(1, 10), d.choice([0.0, 0.5, 1.0]), d.choice([-np.inf, 0.0, 0.5])]
+    return [d.plain([count, count], 0, 1), _scores(d, [count]), *limits]
 
 
 @recipe("CombinedNonMaxSuppression")

@@ -1,9 +1,6 @@
-"""Ragged and sparse tensors, and random numbers that follow from a key."""
-
-import math
+"""Ragged tensors."""
 
 import numpy as np
-import tensorflow as tf
 
 from tests.search.recipes import recipe
 
@@ -41,66 +38,14 @@ def ragged_to_dense(d):
     return [wanted, d.values(shape), d.values([]), [_splits(d, shape[0])]]
 
 
-def _sparse_indices(d, shape):
-    count = d.randint(1, min(math.prod(shape), 5))
-    positions = np.sort(d.rng.choice(math.prod(shape), count, replace=False))
-    return np.stack(np.unravel_index(positions, shape), -1)
+@recipe("RaggedBincount")
+def ragged_counts(d):
+    count, size = d.randint(1, 8), d.randint(1, 6)
+    weights = d.terms([count]) if d.chance() and not d.attrs["binary_output"] else []
+    return [_splits(d, count), d.indices([count], size, [size, 99]), size, weights]
 
 
-@recipe("SparseFillEmptyRows")
-def fill_rows(d):
-    shape = d.sizes(2)
-    indices = _sparse_indices(d, shape)
-    count = d.choice([3, 4])
-    d.view = lambda results: results[:count]
-    return [indices, d.values([len(indices)]), shape, d.values([])]
-
-
-@recipe("SparseReshape")
-def sparse_reshape(d):
-    shape = d.sizes(d.randint(1, 3))
-    return [_sparse_indices(d, shape), shape, d.choice([[-1], shape[::-1], [shape[0], -1]])]
-
-
-@recipe("DenseToDenseSetOperation")
-def sets(d):
-    d.set(set_operation=d.choice(["union", "intersection", "a-b", "b-a"]))
-    rows = d.randint(1, 3)
-    return [d.plain([rows, d.randint(1, 4)]) for _ in range(2)]
-
-
-@recipe(
-    "StatelessRandomUniform StatelessRandomNormal StatelessTruncatedNormal "
-    "StatelessRandomUniformFullInt"
-)
-def seeded(d):
-    return [d.shape(0, 5), d.indices([2], 1000)]
-
-
-@recipe("StatelessRandomUniformInt")
-def seeded_integers(d):
-    return [*seeded(d), -3, d.choice([4, 1000])]
-
-
-@recipe("StatelessMultinomial")
-def seeded_classes(d):
-    return [d.plain(d.sizes(2)), d.randint(1, 5), d.indices([2], 1000)]
-
-
-@recipe("StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg")
-def key_and_counter(d):
-    return [d.indices([2], 1000)]
-
-
-@recipe(
-    "StatelessRandomUniformV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2 "
-    "StatelessRandomUniformFullIntV2"
-)
-def keyed(d):
-    key, counter = (d.values([count], 0, 1000, tf.uint64) for count in (1, 2))
-    return [d.shape(0, 5), key, counter, d.choice([1, 3])]
-
-
-@recipe("StatelessRandomUniformIntV2")
-def keyed_integers(d):
-    return [*keyed(d), 0 if d.T.is_unsigned else -3, d.choice([4, 1000])]
+@recipe("RaggedFillEmptyRows")
+def ragged_fill(d):
+    count, rows = d.randint(1, 6), d.randint(1, 5)
+    return [np.sort(d.indices([count], rows)), d.values([count]), rows, d.values([])]

@@ -136,7 +136,12 @@ def _up_to_signs(d, has_vectors):
     d.view = lambda results: [tf.abs(y) for y in (results if has_vectors else results[:1])]
 
 
-@recipe("Svd Qr Lu")
+@recipe("Lu")
+def pivoted(d):
+    return [_regular(d)[..., ::-1, :].copy()]
+
+
+@recipe("Svd Qr")
 def factors(d):
     _up_to_signs(d, d.attrs.get("compute_uv", True))
     return [_regular(d)]

@@ -74,11 +74,20 @@ def nth(d):
     return [d.ordered(shape), d.randrange(max(shape[-1], 1))]
 
 
-@recipe("InTopKV2")
+@recipe("ApproxTopK")
+def roughly_top(d):
+    shape = d.sizes(d.rank(1, 4))
+    axis = d.randrange(len(shape))
+    d.set(k=d.randint(1, shape[axis]), reduction_dimension=axis, aggregate_to_topk=True)
+    return [d.rng.permutation(np.prod(shape)).reshape(shape) % 256 / 4]
+
+
+@recipe("InTopK InTopKV2")
 def among_top(d):
     shape = d.shape(2, 2)
     targets = d.indices(shape[:1], shape[1], [0, 0, 0, -1, shape[1]])
-    return [d.values(shape, dtype=tf.float32), targets, d.randint(0, shape[1] + 1)]
+    d.set(k=d.randint(0, shape[1] + 1))
+    return [d.values(shape, dtype=tf.float32), targets, *[d.attrs["k"]] * d.op.endswith("V2")]
 
 
 @recipe("LowerBound UpperBound")
@@ -105,7 +114,7 @@ def unique(d):
     return [values + 0 if d.T.is_floating and d.T.size == 2 else values]
 
 
-@recipe("UniqueV2")
+@recipe("UniqueV2 UniqueWithCountsV2")
 def unique_rows(d):
     shape = d.shape(1, 3)
     return [
@@ -172,6 +181,15 @@ def sparse_segments(d):
     ids, last = _sorted_ids(d, count)
     total = [last + d.randint(1, 2)] * d.op.endswith("Segments")
     return [_segment_data(d, shape), d.indices([count], shape[0]), ids, *total]
+
+
+@recipe(
+    *(f"SparseSegment{kind}Grad{tail}" for kind in ("Sum", "Mean", "SqrtN") for tail in ("", "V2"))
+)
+def sparse_segments_backward(d):
+    (rows, *inner), count = d.sizes(d.rank(1, 4)), d.randint(1, 6)
+    ids, last = _sorted_ids(d, count)
+    return [d.terms([last + 1, *inner]), d.indices([count], rows), ids, rows]
 
 
 @recipe("CTCGreedyDecoder")

@@ -130,6 +130,27 @@ def dilation(d):
     return [d.ordered(window.before(depth), limits=False), d.plain([*window.kernel, depth])]
 
 
+@recipe("Dilation2DBackpropInput Dilation2DBackpropFilter")
+def dilation_backward(d):
+    """Each window has to meet the image."""
+    window, depth = Window(d, dilates=d.attrs["padding"] == "VALID"), d.randint(1, 3)
+    d.adds_up = True
+    shapes = window.before(depth), [*window.kernel, depth], window.after(depth)
+    return [d.plain(shape) for shape in shapes]
+
+
+@recipe("MaxPoolGradWithArgmax")
+def located_max_pool_backward(d):
+    window, depth = Window(d), d.randint(1, 3)
+    x, options = (
+        d.plain(window.before(depth)),
+        ("ksize", "strides", "padding", "include_batch_in_index"),
+    )
+    _, where = tf.raw_ops.MaxPoolWithArgmax(input=x, **{key: d.attrs[key] for key in options})
+    d.adds_up = True
+    return [x, d.plain(window.after(depth)), where.numpy()]
+
+
 @recipe("ExtractImagePatches ExtractVolumePatches")
 def patches(d):
     return [d.values(Window(d, dilates="Image" in d.op).before(d.randint(1, 3)))]

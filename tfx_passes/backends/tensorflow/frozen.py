@@ -14,6 +14,7 @@ REMOVE_VARIABLES = ("state-to-io", "freeze")
 # How the converters' pipelines start, and the part of that which a traced function skips.
 FREEZE_FOR_CONVERTER = (
     "keep-signatures",
+    "run-load-time-writes",
     *STRUCTURE,
     *REMOVE_VARIABLES,
     "dequantize{fake-quant=false}",  # tf2onnx fails on constant quantized weights.
@@ -32,6 +33,7 @@ FROZEN = Backend(
     "has no variable ops",
     (
         "keep-signatures",
+        "run-load-time-writes",
         "functionalize-control-flow",
         "inline",
         "convert-tensor-arrays",

@@ -74,25 +74,37 @@ def state_file(file: PathLike) -> Path:
     return Path(f"{os.fspath(file)}.state.npz")
 
 
+def preprocessing_folder(file: PathLike) -> Path:
+    """Where the text ops of a converted model are."""
+    return Path(f"{os.fspath(file)}.preprocessing")
+
+
+def companions(file: PathLike) -> list[Path]:
+    """What may come with a converted model's file."""
+    return [state_file(file), preprocessing_folder(file)]
+
+
 @contextlib.contextmanager
 def staged_conversion(
     source: PathLike, file: PathLike, report: PathLike | None = None
 ) -> Iterator[Staged]:
-    """Like ``staged_outputs``, for a single file and the ``state_file`` that may come with it."""
-    for path in (Path(file), state_file(file)):
+    """Like ``staged_outputs``, for a single file and its ``companions``."""
+    for path in (Path(file), *companions(file)):
         check_destination(Path(source), path)
     _check_replaceable({"report": report})
-    paths = {"input": source, "output": file, "state": state_file(file), "report": report}
+    paths = {"input": source, "output": file, "state": state_file(file)}
+    paths |= {"preprocessing": preprocessing_folder(file), "report": report or ""}
     _check_apart({what: Path(path) for what, path in paths.items() if path})
     with _staged_file(report) as report_file, _staged_file(file) as model:
         assert model is not None
         yield Staged(model, report=report_file)
-        for written in (model, state_file(model), report_file):
+        for written in (model, *companions(model), report_file):
             if written and written.exists():
                 copy_permissions(Path(source), written)
-        if state_file(model).exists():
-            Path(file).absolute().parent.mkdir(parents=True, exist_ok=True)
-            state_file(model).rename(state_file(file))
+        for staged, final in zip(companions(model), companions(file), strict=True):
+            if staged.exists():
+                final.absolute().parent.mkdir(parents=True, exist_ok=True)
+                staged.rename(final)
 
 
 def bytes_in(path: Path) -> int:

@@ -39,7 +39,10 @@ class TracedFunction:
             {str(slot): slot for slot in range(len(graph.results))},
         )
         # Grappler picks among these by name; nothing calls the ones that it might pick.
-        self._alternatives = [f for f in library.values() if "api_implements" in f.attrs]
+        uncalled = set(library.values()) - set(self.module.functions())
+        self._alternatives = [
+            f for f in library.values() if "api_implements" in f.attrs and f in uncalled
+        ]
         self._attach_variables()
         self._gradients = CustomGradients()
         graphs = {library[name]: traced for name, traced in function_graphs(holder).items()}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
+from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf import meta_graph_pb2
 
 from tfx_passes._tf_private import get_collection_proto_type
@@ -96,7 +97,11 @@ def attach_interface(named: NamedGraph, meta_graph: Any) -> None:
         attach_objects(named, meta_graph.object_graph_def)
 
 
-def drop_all_but_signatures(meta_graph: Any) -> None:
+def drop_all_but_signatures(module: Module, meta_graph: Any) -> None:
+    if "local_variables" in meta_graph.collection_def:  # Some may have become stored ones.
+        entries = meta_graph.collection_def["local_variables"].bytes_list.value
+        local = {f"{node.name}:0" for node in module.setup}
+        entries[:] = [e for e in entries if VariableDef.FromString(e).variable_name in local]
     meta_graph.ClearField("object_graph_def")
     meta_graph.ClearField("saver_def")
     for key in set(meta_graph.collection_def) - {*_SETUP_COLLECTIONS, *_CONTEXT_COLLECTIONS}:

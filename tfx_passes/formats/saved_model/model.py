@@ -103,7 +103,7 @@ def write_saved_model(model: SavedModel, folder: Path) -> list[str]:
     if module.signatures_only or module.made_float32:
         outdated |= {"keras_metadata.pb", "debug"}
     if module.signatures_only:
-        drop_all_but_signatures(meta_graph)
+        drop_all_but_signatures(module, meta_graph)
         saver = Saver(module) if module.variables or module.tables else None
     else:
         if module.has_objects:
