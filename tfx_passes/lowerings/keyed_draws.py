@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.philox import philox
 from tfx_passes.lowerings.table import CannotLowerError, lowers
-from tfx_passes.lowerings.tensors import column, masked, rank, sizes
+from tfx_passes.lowerings.tensors import column, columns_of, masked, rank, sizes
 from tfx_passes.lowerings.words import as_signed, joined, remainder, unsigned
 
 raw = tf.raw_ops
@@ -55,7 +55,7 @@ def _words(count: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, width: int) -> 
 
 
 def _columns(words: tf.Tensor, width: int) -> list[tf.Tensor]:
-    return tf.unstack(tf.reshape(words, [-1, width]), width, 1)
+    return columns_of(tf.reshape(words, [-1, width]), width)
 
 
 def _fraction(words: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:

@@ -8,6 +8,7 @@ from tfx_passes.lowerings.tensors import (
     broadcast,
     checked,
     column,
+    columns_of,
     masked,
     product,
     rank,
@@ -122,7 +123,7 @@ def reshape_sparse(indices: tf.Tensor, old: tf.Tensor, new: tf.Tensor) -> list[t
         *new.shape,
     ):
         raise CannotLowerError("its shapes have no fixed number of axes")
-    positions, *rest = tf.unstack(indices, old.shape[0], 1)
+    positions, *rest = columns_of(indices, old.shape[0])
     for axis, coordinate in enumerate(rest, 1):
         positions = positions * old[axis] + coordinate
     missing = tf.reduce_prod(old) // tf.maximum(tf.reduce_prod(masked(new >= 0, new, 1)), 1)

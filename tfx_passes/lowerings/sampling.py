@@ -91,8 +91,10 @@ def glimpses(
     images: tf.Tensor, size: tf.Tensor, offsets: tf.Tensor, centered: bool, normalized: bool
 ) -> tf.Tensor:
     extent, half = tf.cast(tf.shape(images)[1:3], tf.float32), tf.cast(size, tf.float32) / 2
-    if normalized:
-        offsets = (offsets * extent / 2 + extent / 2 if centered else offsets * extent) - half
+    if normalized and centered:
+        offsets = offsets * extent / 2 + extent / 2 - half
+    elif normalized:
+        offsets *= extent
     elif centered:
         offsets += extent / 2
     corners = tf.cast(tf.cast(offsets, tf.int32), tf.float32)

@@ -10,6 +10,7 @@ from tfx_passes.lowerings.table import CannotLowerError, lowers
 from tfx_passes.lowerings.tensors import (
     along,
     column,
+    columns_of,
     known,
     masked,
     positions_where,
@@ -23,7 +24,7 @@ Tensors = list[tf.Tensor]
 def _columns(indices: tf.Tensor) -> Tensors:
     if indices.shape[1] is None:
         raise CannotLowerError("its indices have no fixed number of coordinates")
-    return tf.unstack(indices, axis=1)
+    return columns_of(indices, indices.shape[1])
 
 
 def _order(keys: Tensors) -> tf.Tensor:

@@ -60,6 +60,11 @@ def column(x: tf.Tensor) -> tf.Tensor:
     return tf.expand_dims(x, -1)
 
 
+def columns_of(x: tf.Tensor, count: int) -> list[tf.Tensor]:
+    """``tf.unstack`` along the last axis, which in TFLite fails if there are no rows."""
+    return [tf.gather(x, number, axis=rank(x) - 1) for number in range(count)]
+
+
 def floats(count: Size) -> tf.Tensor:
     return tf.cast(tf.range(count), tf.float32)
 
@@ -129,7 +134,7 @@ def flat_positions(indices: tf.Tensor, shape: list[Size], outside: Size = FAR_OU
     """For coordinates along the last axis of ``indices``, a vector of row-major positions."""
     rows = tf.reshape(indices, [-1, len(shape)])
     is_inside = tf.reduce_all((rows >= 0) & (rows < tf.cast(tf.stack(shape), rows.dtype)), 1)
-    columns = tf.unstack(tf.cast(rows, tf.int32), len(shape), 1)
+    columns = columns_of(tf.cast(rows, tf.int32), len(shape))
     positions = columns[0]
     for size, coordinate in zip(shape[1:], columns[1:], strict=True):
         positions = positions * size + coordinate

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.table import lowers
-from tfx_passes.lowerings.tensors import broadcast, sizes
+from tfx_passes.lowerings.tensors import broadcast, columns_of, sizes
 
 xor = tf.bitwise.bitwise_xor
 
@@ -20,7 +20,7 @@ def as_signed(x: tf.Tensor) -> tf.Tensor:
 
 def halves(x: tf.Tensor) -> list[tf.Tensor]:
     """The low and the high word, as int32."""
-    return tf.unstack(tf.bitcast(x, tf.int32), 2, -1)
+    return columns_of(tf.bitcast(x, tf.int32), 2)
 
 
 def unsigned(word: tf.Tensor) -> tf.Tensor:

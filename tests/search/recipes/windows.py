@@ -115,6 +115,8 @@ def max_pool_backward(d):
     window, depth = Window(d), d.randint(1, 3)
     shape = [window.batch, *window.extent, depth]
     x = tf.cast(d.sample(range(math.prod(shape)), math.prod(shape)), tf.float32) / 8
+    if tf.bfloat16 == d.T:  # Kernels disagree on ties, and it has only eight bits.
+        x = (16 + x % 16) * 2 ** (x // 16 - 4)
     x = tf.cast(tf.cast(tf.reshape(x, shape), d.T), tf.float32)
     y = tf.nn.max_pool(x, window.kernel, window.strides, d.attrs["padding"])
     order = window.laid_out(0, range(1, len(shape) - 1), len(shape) - 1)

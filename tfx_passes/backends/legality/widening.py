@@ -91,12 +91,19 @@ def widen(node: Node, dtype: tf.DType) -> None:
     is_gather = node.op in ("Gather", "GatherV2") or node.op.startswith("SparseSegment")
     if is_gather and not node.inputs[0].constant():
         wide.set_input(0, _shielded(wide.inputs[0], builder))
-    elif node.op in ("UnsortedSegmentMax", "UnsortedSegmentMin"):  # An empty one gives the limit.
+    elif _may_give_the_limit(node):
         limit = builder.constant(narrow.min if "Max" in node.op else narrow.max, dtype)
         results = [builder.op("Maximum" if "Max" in node.op else "Minimum", wide.output, limit)]
     elif node.op in ("BroadcastTo", "Empty", "OnesLike"):
         results = [_shielded(wide.output, builder)]
     _finish(node, results, builder)
+
+
+def _may_give_the_limit(node: Node) -> bool:
+    """The extreme of no numbers is the limit of their type."""
+    if node.op in ("Max", "Min"):
+        return node.output.dtype.is_integer and not node.inputs[0].shape.num_elements()
+    return node.op in ("UnsortedSegmentMax", "UnsortedSegmentMin")
 
 
 def retype_indices(node: Node, types: Mapping[str, tf.DType]) -> None:

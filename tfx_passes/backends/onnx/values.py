@@ -60,6 +60,7 @@ def _may_sum_large_integers(node: Node) -> bool:
     )
 
 
+KERNELS.distrusts("Mean", "T=uint16")
 KERNELS.add("Sum Mean", "adds integers as floats", _may_sum_large_integers)
 KERNELS.add("Prod", "multiplies integers as floats", is_integer)
 KERNELS.distrusts("MaxPool Pow Pad MirrorPad", "T=uint32 T=uint64")

@@ -65,7 +65,8 @@ class _Sizes:
         """By the axis of the result, the sizes for which XLA finds no bound."""
         if node.op == "Range" and self._counting.exact(node.inputs[2]) != 1:
             return {}
-        entries = self._shapes[node.inputs[_SIZE_OPERAND[node.op]]].contents or ()
+        operand = node.inputs[_SIZE_OPERAND[node.op]]
+        entries = (self._is_hidden(operand) and self._shapes[operand].contents) or ()
         return {
             axis: entry
             for axis, entry in enumerate(entries)

@@ -24,7 +24,7 @@ from tfx_passes.lowerings.words import is_between_integers, same_bits
 from tfx_passes.ops import traits
 from tfx_passes.ops.operands import channel_axis
 
-_EQUAL_BOUNDS = "_tfx_equal_bounds"
+_EQUAL_BOUNDS, _ROOMY = "_tfx_equal_bounds", "_tfx_roomy"  # On what the rules below make.
 # The operands that have a row for each of the same things.
 _PAIRED_ROWS = {
     "SparseToDense": (0, 2),
@@ -68,6 +68,20 @@ def _where(condition: tf.Tensor) -> tf.Tensor:
     return tf.concat(coordinates, 1)
 
 
+def _with_room_for_two(node: Node) -> Callable[..., tf.Tensor] | None:
+    """XLA forgets that a size is not fixed if its bound is 1, and returns garbage for it."""
+    shape = node.inputs[0].shape
+    may_be_single = shape.rank and set(shape.as_list()) <= {1, None}
+    return _where_among_two if may_be_single and _ROOMY not in node.attrs else None
+
+
+def _where_among_two(condition: tf.Tensor) -> tf.Tensor:
+    spare = tf.cast(tf.size(condition) == 1, tf.int32)
+    padded = tf.pad(condition, [[0, spare]] + [[0, 0]] * (rank(condition) - 1))
+    with marked(_ROOMY):
+        return tf.where(padded)
+
+
 def _shared_axes(node: Node, rank: int) -> tuple[tuple[int, ...], list[int]]:
     """The operands that have to agree in size, and along which axes."""
     if node.op in _PAIRED_ROWS:
@@ -109,8 +123,8 @@ def _no_rule(*_: tf.Tensor) -> tf.Tensor:
 
 def special_rule(node: Node, shapes: Shapes) -> Callable[..., tf.Tensor] | None:
     """For the cases that XLA silently gets wrong although their padded form was shown."""
-    if node.op == "Where" and padded_form(node, shapes):
-        return _where
+    if node.op == "Where":
+        return _where if padded_form(node, shapes) else _with_room_for_two(node)
     if node.op == "Bitcast" and padded_form(node, shapes):
         return same_bits if is_between_integers(node) else None
     if len(node.inputs) < 2:

@@ -183,8 +183,8 @@ def _result_bytes(node: Node, operands: list[Tensor]) -> int | None:
     shapes = infer_shapes(node.op, public_attrs(node.attrs), described)
     if shapes is None:
         return None
-    if node.op in ("BroadcastGradientArgs", "ListDiff"):  # The values decide how much is left.
-        return sum(tensor.nbytes for tensor in operands)
+    if node.op in ("BroadcastGradientArgs", "ListDiff", "Where"):  # The values decide the size.
+        return sum(8 * len(tensor.shape) * tensor.size for tensor in operands)
     total = 0
     for dims, value in zip(shapes, node.outputs, strict=True):
         if dims is None or None in dims:
