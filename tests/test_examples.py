@@ -24,3 +24,17 @@ def test_the_recommender_trains_to_about_the_same_loss_with_stale_lookups(capsys
     assert "loops pipelined: 1" in output and "misses what" in output
     assert plain < untrained / 10
     assert stale == pytest.approx(plain, rel=0.05)
+
+
+@pytest.mark.slow
+def test_the_detector_finds_both_shapes(capsys):
+    runpy.run_path(str(EXAMPLES / "detector.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert "in LiteRT, 3 outputs agree" in output
+    found = {
+        name: list(map(int, box.split())) for name, box in re.findall(r"(\w+) \(.*\[(.*)\]", output)
+    }
+    assert found == {
+        "square": pytest.approx([36, 16, 108, 112], abs=12),
+        "disc": pytest.approx([125, 150, 211, 266], abs=12),
+    }

@@ -12,6 +12,7 @@ from typing import Any
 
 from google.protobuf.message import EncodeError
 
+from tfx_passes import catalog
 from tfx_passes.backends import FILE_BACKENDS, Backend
 from tfx_passes.backends.backend import served_nodes
 from tfx_passes.checking.blame import blame
@@ -144,7 +145,8 @@ def _write_whole_or_split(source: Path, file: Path, backend: Backend, options: O
         return _write(model.module, source, file, only_one, options)
     except RefusedError:
         with tempfile.TemporaryDirectory() as scratch:
-            rest, passes = Path(scratch, "rest"), [*PassManager(options, backend).passes, *first]
+            rest = Path(scratch, "rest")
+            passes = PassManager(options, backend).passes + catalog.resolve(first)
             split = split_off_text(source, passes, preprocessing_folder(file), rest)
             if split is None:
                 raise

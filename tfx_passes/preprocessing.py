@@ -61,7 +61,7 @@ class Split:
         return dataclasses.replace(runtime, open=open_both)
 
 
-def split_off_text(source: Path, passes: list[Pass | str], front: Path, rest: Path) -> Split | None:
+def split_off_text(source: Path, passes: list[Pass], front: Path, rest: Path) -> Split | None:
     """Write the two parts as SavedModels, unless the model does not start with text ops."""
 
     def transformed(*cuts: str) -> SavedModel:

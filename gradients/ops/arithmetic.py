@@ -87,6 +87,18 @@ def sign(forward: Forward, grad: tf.Tensor) -> tf.Tensor:
     return raw.DivNoNan(x=grad - phase * real_part(conjugate(phase) * grad), y=modulus)
 
 
+@gradient("Atan2", stock="NaN at 0")
+def angle_of_parts(forward: Forward, grad: tf.Tensor) -> list[tf.Tensor]:
+    """Takes the slopes at the origin to be 0.
+
+    For ``a = atan2(y, x)``: ``dy = x da / (x² + y²)`` and ``dx = -y da / (x² + y²)``.
+    """
+    y, x = forward.inputs
+    is_origin = equals(x, 0) & equals(y, 0)
+    scaled = where(is_origin, 0, grad / where(is_origin, 1, x * x + y * y))
+    return [unbroadcast(x * scaled, y, x), unbroadcast(-y * scaled, x, y)]
+
+
 @gradient("Angle", stock="NaN at 0")
 def angle(forward: Forward, grad: tf.Tensor) -> tf.Tensor:
     """Takes the slope at 0 to be 0.

@@ -13,6 +13,7 @@ from tests.sources import ROOT
 from tests.support import f32, save
 from tfx_passes.backends import BACKENDS
 from tfx_passes.checking.consumers import open_model
+from tfx_passes.lowerings.draws import FROM_FRACTIONS
 
 COUNT = 4000
 # Each with its mean and its standard deviation.
@@ -35,7 +36,7 @@ DRAWS = {
 
 @pytest.mark.parametrize("target", ["tflite", "onnx", "xla"])
 def test_draws_have_their_distribution_and_are_independent(target, tmp_path):
-    ops = sorted(DRAWS.keys() & BACKENDS[target].legality.tested_apart)
+    ops = sorted(DRAWS.keys() & {*BACKENDS[target].legality.tested_apart, *FROM_FRACTIONS})
 
     def serve(x):
         pairs = {op: [DRAWS[op][0](tf.shape(x)[0]) for _ in range(2)] for op in ops}

@@ -249,6 +249,30 @@ FAULTS = {
         [f32([[1, 2], [3, 4], [5, 6]])],
         [[1], [5]],
     ),
+    "a size from a sort": (
+        "xla",
+        lambda x: tf.range(tf.math.top_k(x, 2).values[1]),
+        [i32([2, 5, 1, 3])],
+        [0, 1, 2],
+    ),
+    "a mask of one row": (
+        "xla",
+        lambda x: tf.gather(tf.gather(x, tf.where(x[:, 0] > 0)[:, 0]), [2, 0], axis=1),
+        [f32([[1, 2, 3]])],
+        [[3, 1]],
+    ),
+    "a negative seed": (
+        ALL,
+        lambda seed: tf.random.stateless_uniform([3], seed, 0, 1000, tf.int32),
+        [i32([7, -3])],
+        None,
+    ),
+    "the least of no short integers": (
+        BOTH,
+        lambda x: tf.cast(tf.reduce_min(x[tf.cast(x[0], tf.int32) :]), tf.int32),
+        [np.array([1], np.int16)],
+        32767,
+    ),
     "a slice of nothing": ("tflite", lambda x: tf.concat([x[:0], [7]], 0), [f32([1, 2])], [7]),
     "a slice of all the rest": (
         "onnx",

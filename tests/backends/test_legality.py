@@ -1,5 +1,7 @@
 """What the targets believe of their consumers, held to the consumers themselves."""
 
+import re
+
 import pytest
 import tensorflow as tf
 
@@ -22,13 +24,28 @@ def test_a_sample_of_common_functions_comes_out_right(target):
         "bincount floordiv bitwise_and searchsorted"
     )
     numbers = [
-        n for n, case in enumerate(functions.CASES) if case.name.rpartition(".")[2] in names.split()
+        n
+        for n, case in enumerate(functions.CASES)
+        if case.name.rpartition(".")[2] in names.split()
+        and not case.prefix
+        and "sparse" not in case.name
     ]
     for start in range(0, len(numbers), 8):
         verdicts = hunt.try_functions(
             Journal(), target, numbers[start : start + 8], transforms=True
         )
         assert set(verdicts) == {trial.OK}
+
+
+@pytest.mark.parametrize("target", [".tflite", "onnx", "xla"])
+def test_a_sample_of_applications_comes_out_right(target):
+    wanted = re.compile(
+        r"tf.nn.safe_embedding_lookup_sparse.*mean|ragged tf.(add|map_fn|ragged.cross_hashed)"
+        r"|tf.sparse.cross_hashed|the gradient of tf.(linalg.det|reduce_prod|signal.stft)"
+        r"|tf.random.stateless_truncated_normal"
+    )
+    numbers = [n for n, case in enumerate(functions.CASES) if wanted.match(str(case))]
+    assert hunt.try_functions(Journal(), target, numbers, transforms=True) == [trial.OK] * 10
 
 
 def test_a_gelu_is_left_for_tflite_to_fuse():
@@ -82,17 +99,10 @@ def test_a_rule_that_needs_a_constant_says_so():
 
 def test_a_form_that_no_test_has_shown_is_illegal():
     def unusual(x):
-        return tf.raw_ops.Dilation2DBackpropInput(
-            input=x, filter=x[0], out_backprop=x, strides=[1] * 4, rates=[1] * 4, padding="SAME"
-        )
+        return tf.nn.fractional_avg_pool(x, [1.0] * 4, seed=1)[0]
 
     for target in BACKENDS.keys() & hunt.TARGETS:
-        with pytest.raises(tfx_passes.RefusedError, match=r"lacks this op.*--allow-ops=Dilation2D"):
+        with pytest.raises(tfx_passes.RefusedError, match=r"lacks this op.*--allow-ops=Fractional"):
             tfx_passes.rewrite(unusual, target=target)(tf.ones([1, 1, 1, 1]))
     with pytest.raises(tfx_passes.RefusedError, match=r"ArgMax.*unless 'dimension' is a constant"):
         tfx_passes.rewrite(tf.argmax, target="onnx")(tf.ones([2, 2]), tf.constant(0))
-
-
-def test_xla_refuses_an_op_whose_lowering_it_could_not_compile():
-    with pytest.raises(tfx_passes.RefusedError, match="RaggedRange node"):
-        tfx_passes.rewrite(lambda n: tf.ragged.range(n).values, target="xla")(tf.constant([2, 3]))

@@ -106,8 +106,8 @@ def _is_a_batch_of_numbers(node: Node) -> bool:
 def edit_distance(*operands: tf.Tensor, normalize: bool) -> tf.Tensor:
     """Each step finds the distances from one more prefix of the guess to all those of the truth."""
     batch = tf.cast(tf.maximum(operands[2][0], operands[5][0]), tf.int32)
-    guess, guessed = _rows(*operands[:2], batch, 0)
-    truth, length = _rows(*operands[3:5], batch, 0)
+    guess, guessed = _rows(operands[0], operands[1], batch, 0)
+    truth, length = _rows(operands[3], operands[4], batch, 0)
     own = tf.range(sizes(truth)[1])
     gaps = masked(column(own) >= own, column(own) - own, 2**30)
 

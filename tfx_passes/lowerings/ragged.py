@@ -113,7 +113,8 @@ def to_dense(
         inner = column(tf.gather(splits, positions)) + tf.range(width)
         positions = tf.where(inner < column(tf.gather(ends, positions)), inner, splits[-1])
     filler = tf.broadcast_to(default, [1, *sizes(values)[1:]])
-    return tf.gather(tf.concat([values[: nested[-1][-1]], filler], 0), positions)
+    sources = masked(positions < nested[-1][-1], positions + 1)
+    return tf.gather(tf.concat([filler, values], 0), sources)
 
 
 @lowers("SparseReshape")

@@ -218,7 +218,12 @@ def resize_grad(
 
 @lowers("ScaleAndTranslateGrad")
 def scale_and_translate_grad(
-    dy: tf.Tensor, images: tf.Tensor, *placement: tf.Tensor, kernel_type: bytes, antialias: bool
+    dy: tf.Tensor,
+    images: tf.Tensor,
+    scale: tf.Tensor,
+    shift: tf.Tensor,
+    kernel_type: bytes,
+    antialias: bool,
 ) -> tf.Tensor:
-    options = tf.shape(dy)[1:3], *placement, kernel_type, antialias
+    options = tf.shape(dy)[1:3], scale, shift, kernel_type, antialias
     return backward(lambda x: scale_and_translate(x, *options), tf.zeros_like(images), dy)

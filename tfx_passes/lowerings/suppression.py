@@ -9,8 +9,10 @@ from tfx_passes.lowerings.tensors import clip, column, masked, sizes
 
 
 @lowers("NonMaxSuppression")
-def suppress_by_attribute(*operands: tf.Tensor, iou_threshold: float) -> tf.Tensor:
-    return suppress(*operands, tf.constant(iou_threshold))
+def suppress_by_attribute(
+    boxes: tf.Tensor, scores: tf.Tensor, limit: tf.Tensor, iou_threshold: float
+) -> tf.Tensor:
+    return suppress(boxes, scores, limit, tf.constant(iou_threshold))
 
 
 @lowers("NonMaxSuppressionWithOverlaps")

@@ -48,6 +48,11 @@ def test_the_angle_of_a_complex_number():
     assert gradient_of(tf.math.angle, 0j) == [0]
 
 
+def test_the_angle_of_two_parts():
+    assert_gradients(tf.atan2, normal(2, 3), normal(3), order=2)
+    assert gradient_of(lambda x: tf.atan2(x, 2 * x), 0.0) == [0]
+
+
 def test_matrix_ops_that_lacked_a_conjugate():
     a = normal(2, 3, 3, dtype=complex) / 3
     assert_gradients(tf.linalg.sqrtm, a + 2 * np.eye(3), order=2)
