@@ -28,6 +28,7 @@ LAYERS = [
     "tfx_passes.catalog",
     "tfx_passes.manager",
     "tfx_passes.checking tfx_passes.pages",
+    "tfx_passes.preprocessing",
     "tfx_passes.api tfx_passes.converting tfx_passes.hooks tfx_passes.testing",
     "tfx_passes",
 ]

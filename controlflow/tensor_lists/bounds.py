@@ -23,8 +23,9 @@ def grows(node: Node) -> bool:
 class LengthBounds:
     """A list is at most as long as any position written, plus one for each append that can run."""
 
-    def __init__(self, shapes: Shapes, calls: CallGraph) -> None:
+    def __init__(self, shapes: Shapes, calls: CallGraph, capacity: int | None) -> None:
         self._shapes = shapes
+        self._sizes = Bounds(shapes, capacity)
         self._calls = calls
         self.counting = Counting(shapes, calls)
 
@@ -35,7 +36,7 @@ class LengthBounds:
         if node.op in ("TensorListReserve", "TensorListScatterV2"):
             return self.counting.most(node.inputs[-1])
         dims = self._shapes[node.inputs[2 if node.op == "TensorListSplit" else 0]].dims
-        return Bounds(self._shapes).of_dim(dims[0]) if dims else None
+        return self._sizes.of_dim(dims[0]) if dims else None
 
     def of(self, family: Family) -> Quantity | None:
         makers = family.with_op(*NEW_LISTS)

@@ -120,7 +120,7 @@ class _Round:
         return bool(self.expansion.parts)
 
     def _lower_lists(self, families: list[Family]) -> None:
-        bounds = LengthBounds(self.shapes, self.calls)
+        bounds = LengthBounds(self.shapes, self.calls, self.context.capacity)
         family_of = {value: family for family in families for value in family.values}
         planner = Planner(
             self.consumer, self.shapes, self.measurer, bounds, self.context.capacity, family_of

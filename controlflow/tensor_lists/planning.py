@@ -169,7 +169,9 @@ class Planner:
         return width if all(self.measurer.can(width, node) for node in blank) else None
 
     def _padded_width(self, family: Family, axis: int, makers: list[Node]) -> Quantity | None:
-        sizes = map(Bounds(self.shapes, self._sizes_read).of_dim, self._sizes(family, axis))
+        sizes = map(
+            Bounds(self.shapes, self.capacity, self._sizes_read).of_dim, self._sizes(family, axis)
+        )
         width = largest([*sizes, 1])
         return width if all(self.measurer.can(width, node) for node in makers) else None
 

@@ -255,6 +255,12 @@ FAULTS = {
         [i32([2, 5, 1, 3])],
         [0, 1, 2],
     ),
+    "unique rows": (
+        "xla",
+        lambda x: raw.UniqueV2(x=x, axis=[0])[0],
+        [i32([[1, 2], [3, 1], [1, 2]])],
+        [[1, 2], [3, 1]],
+    ),
     "a mask of one row": (
         "xla",
         lambda x: tf.gather(tf.gather(x, tf.where(x[:, 0] > 0)[:, 0]), [2, 0], axis=1),
@@ -639,11 +645,6 @@ def test_xla_refuses_a_reshape_by_a_count_from_the_data():
 
     with pytest.raises(tfx_passes.RefusedError, match=r"Reshape.*depends on the data"):
         tfx_passes.rewrite(rows, target="xla")(tf.constant([1.0, 2, 3, 4]))
-
-
-def test_xla_refuses_unique_rows():
-    with pytest.raises(tfx_passes.RefusedError, match=r"UniqueV2.*only vectors"):
-        tfx_passes.rewrite(lambda x: raw.UniqueV2(x=x, axis=[0]), target="xla")(i32([[1], [1]]))
 
 
 def test_the_search_sees_the_faults_of_a_stock_consumer():

@@ -116,7 +116,7 @@ def test_diagonals_end_with_the_true_rows():
 
     x = normal(5, 4)
     fn = tfx_passes.rewrite(diagonals, target="xla")
-    got = tf.function(lambda x, n: fn(x, n, 0), jit_compile=True)(tf.constant(x), tf.constant(2))
-    np.testing.assert_array_equal(got, np.diagonal(x[:2]))
-    with pytest.raises(tfx_passes.RefusedError, match="band of diagonals"):
-        fn(tf.constant(x), tf.constant(2), (0, 1))
+    for k in (0, (0, 1)):
+        compiled = tf.function(lambda x, n, k=k: fn(x, n, k), jit_compile=True)
+        got = compiled(tf.constant(x), tf.constant(2))
+        np.testing.assert_array_equal(got, tf.linalg.diag_part(x[:2], k=k))

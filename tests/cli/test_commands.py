@@ -146,9 +146,9 @@ def test_compare_layers_shows_the_tensors_inside(cli, model):
 
 def test_check_gradients_passes_a_sound_model_and_names_a_faulty_op(cli, model):
     assert cli("check-gradients", model).status == 0
-    faulty = save("faulty", lambda x: {"y": tf.linalg.sqrtm(x)}, x=f32(3, 3))
+    faulty = save("faulty", lambda x: {"y": tf.linalg.lu(x).lu}, x=f32(3, 3))
     status, out, err = cli("check-gradients", faulty)
-    assert (status, "MatrixSquareRoot" in out, err.count("\n")) == (1, True, 1)
+    assert (status, "Lu" in out, err.count("\n")) == (1, True, 1)
 
 
 def test_compare_times_each_call_in_both_models(cli, model):

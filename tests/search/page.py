@@ -89,25 +89,21 @@ def write_functions(processes):
         jobs, run_jobs(hunt.try_functions, jobs, processes), strict=True
     ):
         verdicts[target, ours] += found
-    rows, faults = [], []
+    rows, faults, stopped = [], [], defaultdict(list)
     for target in hunt.TARGETS:
         stock, ours = ([v.partition(":")[0] for v in verdicts[side]] for side in sides[target])
-        refused = [
-            f"`{c}`" for c, word in zip(functions.CASES, ours, strict=True) if word == trial.REFUSED
-        ]
-        rows.append(
-            [
-                target,
-                stock.count(trial.OK),
-                stock.count(trial.WRONG),
-                ours.count(trial.OK),
-                ", ".join(refused),
-            ]
-        )
-        pairs = zip(functions.CASES, verdicts[target, True], strict=True)
-        faults += [
-            f"{target} {case} => {verdict}" for case, verdict in pairs if verdict != trial.OK
-        ]
-    heading = ["", "stock: right", "stock: silently wrong", "target: right", "target: refused"]
-    _replace("functions", [f"Of {count} calls:", "", *_table(heading, rows)])
+        counts = (side.count(word) for side in (stock, ours) for word in (trial.OK, trial.WRONG))
+        rows.append([target, *counts])
+        for case, verdict in zip(functions.CASES, verdicts[target, True], strict=True):
+            if verdict != trial.OK:
+                faults.append(f"{target} {case} => {verdict}")
+                is_refused = verdict.startswith(trial.REFUSED)
+                stopped[str(case)].append(target if is_refused else f"{target} (raises)")
+    by_targets = defaultdict(list)
+    for call, targets in stopped.items():
+        by_targets[", ".join(targets)].append(f"`{call}`")
+    heading = ["", "stock: right", "stock: silently wrong", "ours: right", "ours: silently wrong"]
+    left = [[targets, ", ".join(calls)] for targets, calls in sorted(by_targets.items())]
+    lines = [f"Of {count} calls:", "", *_table(heading, rows), ""]
+    _replace("functions", [*lines, *_table(["refused for", "calls"], left)])
     return faults

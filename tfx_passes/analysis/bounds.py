@@ -8,17 +8,8 @@ from tfx_passes.analysis.quantities import Quantity, combine
 from tfx_passes.analysis.shapes import Dim, Shapes, Symbol
 from tfx_passes.ir import Node, Value
 from tfx_passes.ops import traits
+from tfx_passes.ops.operands import BOUNDING_OPERANDS
 
-# Each entry of their results is no further from 0 than one of these operands' entries.
-_PICK_FROM = {
-    **dict.fromkeys(
-        (*traits.PICKS_FROM_FIRST, "Abs", "Cast", "FloorDiv", "Identity", "Neg"), slice(1)
-    ),
-    **dict.fromkeys(("Maximum", "Minimum", "Pack"), slice(None)),
-    **dict.fromkeys(("Fill", "FloorMod", "Select", "SelectV2"), slice(1, None)),
-    "ConcatV2": slice(-1),
-    "Range": slice(2),
-}
 _ADD_UP = ("Cumsum", "Sum", "UnsortedSegmentSum")
 _DEEPEST = 100  # Python's stack has to hold the search.
 
@@ -66,14 +57,18 @@ def _one_of(dim: Symbol) -> list[Dim | None] | None:
 
 
 class Bounds:
-    """None stands for "no bound". ``read_from`` gives the sizes of what is read from a list."""
+    """None stands for "no bound". ``read_from`` gives the sizes of what is read from a list.
+
+    A bound from counting and arithmetic may be far too large, so it yields to a ``capacity``.
+    """
 
     def __init__(
         self,
         shapes: Shapes,
+        capacity: int | None,
         read_from: Callable[[Symbol], list[Dim | None] | None] = lambda _: None,
     ) -> None:
-        self._shapes, self._read_from = shapes, read_from
+        self._shapes, self._capacity, self._read_from = shapes, capacity, read_from
         self._entries: dict[Value, Quantity | None] = {}
         self._open: list[Symbol | Value] = []
 
@@ -88,7 +83,11 @@ class Bounds:
                 continue
             sources = _one_of(current) or self._read_from(current) or [sliced_from(current)]
             if sources == [None]:
-                known.append(self._guarded(current, self._of_new_size))
+                bound = self._guarded(current, self._of_new_size)
+                fits = self._capacity is None or (
+                    isinstance(bound, int) and bound <= self._capacity
+                )
+                known.append(bound if fits else None)
                 continue
             pending += [source for source in dict.fromkeys(sources) if source not in seen]
             seen.update(sources)
@@ -156,8 +155,8 @@ class Bounds:
         return self._of_arithmetic(node)
 
     def _of_arithmetic(self, node: Node) -> Quantity | None:
-        if node.op in _PICK_FROM:
-            return largest(list(map(self.of_entries, node.inputs[_PICK_FROM[node.op]])))
+        if node.op in BOUNDING_OPERANDS:
+            return largest(list(map(self.of_entries, node.inputs[BOUNDING_OPERANDS[node.op]])))
         if node.op in traits.ADDS | {"Sub"}:
             return _folded("AddV2", map(self.of_entries, node.inputs), 0)
         if node.op == "Mul":

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tfx_passes.lowerings.table import lowers
+from tfx_passes.lowerings.tensors import masked, unless
 from tfx_passes.lowerings.transcendental import SELU_ALPHA, SELU_SCALE
 
 
@@ -76,12 +77,12 @@ def leaky_relu_grad(dy: tf.Tensor, x: tf.Tensor, alpha: float) -> tf.Tensor:
 
 @lowers("EluGrad")
 def elu_grad(dy: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    return tf.where(y < 0, dy * (y + 1), dy)
+    return dy * masked(y < 0, y + 1, 1)
 
 
 @lowers("SeluGrad")
 def selu_grad(dy: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    return tf.where(y >= 0, dy * SELU_SCALE, dy * (y + SELU_SCALE * SELU_ALPHA))
+    return dy * unless(y >= 0, y + SELU_SCALE * SELU_ALPHA, SELU_SCALE)
 
 
 @lowers("SoftplusGrad")

@@ -89,3 +89,15 @@ ALONG_AXES = {
 
 def channel_axis(data_format: bytes) -> int:
     return -1 if data_format.endswith(b"C") else 1
+
+
+# No entry of their integer results is further from 0 than the furthest of these operands'.
+BOUNDING_OPERANDS = {
+    **dict.fromkeys(
+        (*traits.PICKS_FROM_FIRST, "Abs", "Cast", "FloorDiv", "Identity", "Neg"), slice(1)
+    ),
+    **dict.fromkeys(("Maximum", "Minimum", "Pack"), slice(None)),
+    **dict.fromkeys(("Fill", "FloorMod", "Select", "SelectV2"), slice(1, None)),
+    "ConcatV2": slice(-1),
+    "Range": slice(2),
+}

@@ -102,10 +102,13 @@ UNBOUNDED = {
 }
 
 
-@pytest.mark.parametrize("name", ["stack", "wide element"])
-def test_refuses_without_a_capacity(name):
+def test_a_masked_element_is_bounded_by_its_mask():
+    assert compiled(widening)(3) == 3
+
+
+def test_refuses_without_a_capacity():
     with pytest.raises(tfx_passes.RefusedError, match=r"TensorArrayV2.*--capacity=N"):
-        compiled(UNBOUNDED[name])(3)
+        compiled(UNBOUNDED["stack"])(3)
 
 
 @pytest.mark.parametrize("name", UNBOUNDED)

@@ -58,7 +58,7 @@ class BoundRanges(RulePass):
 class _Sizes:
     def __init__(self, shapes: Shapes, calls: CallGraph, capacity: int | None) -> None:
         self._shapes, self._calls, self._capacity = shapes, calls, capacity
-        self._counting, self._bounds = Counting(shapes, calls), Bounds(shapes)
+        self._counting, self._bounds = Counting(shapes, calls), Bounds(shapes, capacity)
         self._measurer = Measurer(calls, replay=True)
 
     def unbounded(self, node: Node) -> dict[int, Symbol]:
@@ -101,8 +101,6 @@ class _Sizes:
         most = self._counting.most(size.value) if is_scalar else None
         if most is None:
             most = self._bounds.of_dim(size)
-            if self._capacity is not None and not (isinstance(most, int) and most < self._capacity):
-                return None  # Such a bound may be far too large.
         start = self._counting.exact(node.inputs[0]) if node.op == "Range" else 0
         return None if most is None or start is None else combine("Sub", most, start)
 

@@ -37,7 +37,7 @@ class PadGrowingCarries(Pass):
             return
         calls, shapes = CallGraph(module), Shapes(module, stable_carries=True)
         growth, measurer = (
-            _Growth(shapes, Counting(shapes, calls), Bounds(shapes)),
+            _Growth(shapes, Counting(shapes, calls), Bounds(shapes, context.capacity)),
             Measurer(calls, replay=True),
         )
         edits = []
