@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gradients.checking import CheckReport, GradientError, assert_correct, check
     from gradients.installation import install, uninstall
+    from gradients.nans.callback import FindNan
+    from gradients.nans.finding import Finding, find_nan
     from gradients.recomputation import recompute
     from gradients.replacements import (
         pinv,
@@ -20,9 +22,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CheckReport",
+    "FindNan",
+    "Finding",
     "GradientError",
     "assert_correct",
     "check",
+    "find_nan",
     "install",
     "pinv",
     "recompute",
@@ -35,6 +40,8 @@ __all__ = [
 _LAZY = {
     **dict.fromkeys(("CheckReport", "GradientError", "assert_correct", "check"), "checking"),
     **dict.fromkeys(("install", "uninstall"), "installation"),
+    **dict.fromkeys(("Finding", "find_nan"), "nans.finding"),
+    "FindNan": "nans.callback",
     "recompute": "recomputation",
     **dict.fromkeys(
         ("pinv", "symmetric_function", "weighted_cross_entropy_with_logits"), "replacements"

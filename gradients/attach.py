@@ -34,6 +34,7 @@ class AttachGradients(Pass):
     """
 
     name = "attach-gradients"
+    precedes_gradients = True
 
     ops: str = ""
 

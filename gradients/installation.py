@@ -1,7 +1,8 @@
 """Putting our gradients into TensorFlow's registry, and taking them out again."""
 
+import contextlib
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -41,6 +42,17 @@ def uninstall(ops: str | Iterable[str] | None = None) -> None:
                     swap_gradient_entry(recording.alias_of(entry.op), None)
                     recording.release(entry.op)
         forget_forward_mode_traces()
+
+
+@contextlib.contextmanager
+def installed() -> Iterator[None]:
+    """All our gradients, for the time of a block."""
+    missing = [op for op in all_gradients() if op not in _displaced]
+    install(missing)
+    try:
+        yield
+    finally:
+        uninstall(missing)
 
 
 def select(ops: str | Iterable[str] | None) -> list[Gradient]:

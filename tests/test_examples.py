@@ -38,3 +38,17 @@ def test_the_detector_finds_both_shapes(capsys):
         "square": pytest.approx([36, 16, 108, 112], abs=12),
         "disc": pytest.approx([125, 150, 211, 266], abs=12),
     }
+
+
+def test_the_nan_hunt_names_the_logarithm_and_then_trains(capsys):
+    runpy.run_path(str(EXAMPLES / "nan_hunt.py"), run_name="__main__")
+    output = capsys.readouterr()
+    assert "gradient of Log" in output.err and "nan_hunt.py:" in output.err
+    first, last = map(float, re.findall(r"\d+\.\d+", output.out))
+    assert last < first
+
+
+def test_the_head_of_a_classifier_learns_in_litert(capsys):
+    runpy.run_path(str(EXAMPLES / "fine_tune_in_litert.py"), run_name="__main__")
+    before, after = map(int, re.findall(r"(\d+)% right", capsys.readouterr().out))
+    assert before < 50 and after > 90

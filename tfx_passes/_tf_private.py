@@ -133,6 +133,27 @@ def marking_ops(graph: Any, attrs: dict[str, Any]) -> Any:
     return graph._attr_scope(attrs)
 
 
+def set_attr(op: Any, name: str, numbers: list[int]) -> None:
+    op._set_attr(name, compat.v1.AttrValue(list=compat.v1.AttrValue.ListValue(i=numbers)))
+
+
+def tensors_tracked_by(tape: Any, tensors: Sequence[Any]) -> set[Any]:
+    """References to those that a tape watches or has recorded. Under another tape, to none."""
+    if tape._tape is None:
+        return set()
+    was_recording = tape._recording
+    if was_recording:
+        tape._pop_tape()
+    is_alone = pywrap_tfe.TFE_Py_TapeSetIsEmpty()
+    tape._push_tape()
+    found = {
+        t.ref() for t in tensors if is_alone and pywrap_tfe.TFE_Py_TapeSetShouldRecordBackprop([t])
+    }
+    if not was_recording:
+        tape._pop_tape()
+    return found
+
+
 def trace_callbacks() -> list[Any]:
     """The functions that TensorFlow calls with each concrete function that it has just traced."""
     from tensorflow.python.eager.polymorphic_function import transform

@@ -28,6 +28,7 @@ from tfx_passes.formats.saved_model.stored_weights import store_weights_apart
 from tfx_passes.formats.sources import as_saved_model
 from tfx_passes.manager import PassManager, progress
 from tfx_passes.pages.outline import outline_of
+from tfx_passes.rewriting.idle import IdlePasses
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.passes import Passes
 from tfx_passes.rewriting.report import PassReport, Report
@@ -169,7 +170,7 @@ def rewrite(
     """A ``tf.function`` that runs each trace of ``fn`` through the passes. Also a decorator.
 
     It shares the variables of ``fn`` and is differentiable. ``on_report`` is called with the
-    report of each trace.
+    report of each trace. Without it, there is one warning for a named pass that changes nothing.
     """
     if fn is None:
         return functools.partial(
@@ -184,6 +185,7 @@ def rewrite(
     if not callable(fn):
         raise UsageError(f"rewrite needs a function, not {fn!r}; pass the passes by keyword")
     manager = PassManager(Options(passes, target, capacity, skip, allow_ops))
+    idle = IdlePasses(manager.passes)
     is_traced = isinstance(fn, tf.types.experimental.PolymorphicFunction)
     original: Any = fn if is_traced else tf.function(fn)
     is_method = next(iter(inspect.signature(original.python_function).parameters), "") == "self"
@@ -198,6 +200,9 @@ def rewrite(
         report = manager.run(traced.module)
         if on_report:
             on_report(report)
+        else:
+            idle.see(report)
+            idle.warn()
         return traced.build()()
 
     return tf.function(

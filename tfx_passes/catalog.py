@@ -29,6 +29,9 @@ from controlflow.v1.variables import ConvertReferenceVariables
 from gradients.attach import AttachGradients
 from gradients.checkpointing.checkpoint_loops import CheckpointLoops
 from gradients.checkpointing.recompute_loops import RecomputeLoops
+from gradients.differentiation.differentiate import Differentiate
+from gradients.differentiation.train_step import AddTrainStep
+from gradients.nans.cure_nans import CureNans
 from gradients.safe_select.safe_select_gradients import SafeSelectGradients
 from tfx_passes.backends.legality.lower_ops import LowerOps
 from tfx_passes.backends.onnx.draws import SeparateDraws
@@ -79,6 +82,7 @@ from tfx_passes.rewriting.passes import Pass, Passes, free_form_pattern, option_
 
 ENTRY_POINT_GROUP = "tfx_passes.passes"
 _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
+    AddTrainStep, CureNans, Differentiate,
     AttachGradients, BatchStepInputs, BoundRanges, BranchesToSelects, CaseToIf, ChainEffects,
     CheckpointLoops, CommonSubexpressions, CompileLoops, ConvertReferenceVariables,
     ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,

@@ -1,11 +1,12 @@
 """From any model to a checked ``.tflite`` or ``.onnx`` file."""
 
+import contextlib
 import dataclasses
 import functools
 import gc
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from google.protobuf.message import EncodeError
 
 from tfx_passes import catalog
+from tfx_passes.api import transform_into
 from tfx_passes.backends import FILE_BACKENDS, Backend
 from tfx_passes.backends.backend import served_nodes
 from tfx_passes.checking.blame import blame
@@ -31,6 +33,7 @@ from tfx_passes.errors import CheckError, RefusedError, UsageError, printable
 from tfx_passes.formats.disk.locating import locate
 from tfx_passes.formats.disk.outputs import (
     PathLike,
+    Staged,
     bytes_in,
     ending_of,
     preprocessing_folder,
@@ -47,7 +50,7 @@ from tfx_passes.pages.outline import outline_of
 from tfx_passes.preprocessing import Split, split_off_text
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.passes import Passes
-from tfx_passes.rewriting.report import FileReport
+from tfx_passes.rewriting.report import FileReport, PassReport
 
 progress = logging.getLogger("tfx_passes")
 
@@ -107,10 +110,15 @@ def convert_into(path: Path, file: Path, destination: Path, options: Options) ->
         )
     check_tolerance(options.tolerance)
     given = read_inputs(options.inputs)
-    with as_saved_model(path, options.outputs, options.trust) as (source, notes):
+    with (
+        as_saved_model(path, options.outputs, options.trust) as (original, notes),
+        _extended(original, options) as (source, options, earlier),
+    ):
         written = _write_whole_or_split(source, file, backend, options)
         gc.collect()  # The graph's nodes refer to each other, and hold on to folded weights.
         report = written.report
+        report.passes[:0] = earlier
+        report.shown_passes += len(earlier)
         if notes:
             report.tell_first("read", notes)
         report.bytes_before, report.bytes_after = bytes_in(locate(path)), bytes_in(file)
@@ -119,6 +127,19 @@ def convert_into(path: Path, file: Path, destination: Path, options: Options) ->
         if options.check:
             report.checks = _check(source, file, written, given, options)
     return report
+
+
+@contextlib.contextmanager
+def _extended(source: Path, options: Options) -> Iterator[tuple[Path, Options, list[PassReport]]]:
+    """Passes that add results run first, so that TensorFlow has answers to check those against."""
+    passes = catalog.resolve(options.passes or [])
+    count = max((number for number, step in enumerate(passes, 1) if step.adds_results), default=0)
+    if not count:
+        yield source, options, []
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        report = transform_into(source, Staged(Path(folder)), Options(passes[:count]))
+        yield Path(folder), dataclasses.replace(options, passes=passes[count:]), report.passes
 
 
 @dataclass(frozen=True)

@@ -47,18 +47,18 @@ class _Trace:
     results: Any
 
 
-def splice(builder: Builder, rule: Callable[..., Any], *args: Any) -> Any:
+def splice(builder: Builder, rule: Callable[..., Any], *args: Any, is_cached: bool = True) -> Any:
     """Add the ops of ``rule(*args)`` and return its results, with values in place of tensors.
 
     ``args`` may nest values in lists, tuples and named tuples; the rule gets tensors for them,
     and constants for small integer constants. Anything else is passed as it is and must be
-    hashable. Traces are cached, so the rule must depend on its arguments alone.
+    hashable. A rule whose trace is cached must depend on its arguments alone.
 
     Only what the results need is added. To keep an effect, such as an assertion, make a result
     wait for it or return its op, which comes back as a node.
     """
     operands: list[Value] = []
-    trace = _trace(rule, _describe(args, operands))
+    trace = (_trace if is_cached else _trace.__wrapped__)(rule, _describe(args, operands))
     cloner = Cloner(
         builder.function, dict(zip(trace.params, operands, strict=True)), builder.prefix
     )

@@ -228,6 +228,8 @@ class Program:
         results = iter(
             self.interpreter.run(self._traced.graph, [cells[id(t)] for t in operands], steps)
         )
+        trained = (id(variable.handle) for variable in self._traced.trainable_variables)
+        self.trained = [cells[key] for key in trained if key in cells]  # Of this run.
         return [cells[id(tensor)] for tensor in tensors], [
             None if each is None else next(results) for each in self._traced.structured_outputs
         ]

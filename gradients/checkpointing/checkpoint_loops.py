@@ -31,6 +31,7 @@ class CheckpointLoops(Pass):
     """
 
     name = "checkpoint-loops"
+    precedes_gradients = True
 
     def run(self, module: Module, context: Context) -> None:
         editable = set(structured_functions(module, context))

@@ -33,6 +33,7 @@ class SafeSelectGradients(Pass):
     """
 
     name = "safe-select-gradients"
+    precedes_gradients = True
 
     def run(self, module: Module, context: Context) -> None:
         effects = Effects(module)

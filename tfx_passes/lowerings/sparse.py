@@ -136,6 +136,8 @@ def reduce(
 ) -> Tensors | tf.Tensor:
     count = len(_columns(indices))
     reduced = {axis % count for axis in tf.nest.flatten(known(axes, "axis"))}
+    if op.endswith("Sparse") and len(reduced) == count and not keep_dims:
+        raise CannotLowerError("its result is a sparse scalar; ask for a dense one")
     is_kept = tf.constant([axis not in reduced for axis in range(count)])
     indices, shape = masked(is_kept, indices), masked(is_kept, shape, 1)
     firsts, ids = _groups(_columns(indices))

@@ -38,3 +38,8 @@ KEEPS_ZERO_GRADIENTS = LINEAR_IN_ALL_ENTRIES | LINEAR_IN_SOME_ENTRIES | traits.A
     "AddN", "Cast", "ClipByValue", "Complex", "Conj", "Identity", "Imag", "Maximum", "Minimum",
     "Neg", "ReadVariableOp", "Real", "Relu", "Relu6", "Select", "SelectV2", "Sub",
 }  # fmt: skip
+# For some finite operands, their value or their slope is not finite.
+MAY_BE_SINGULAR = frozenset({
+    "Acos", "Asin", "Atanh", "Exp", "Log", "Log1p", "LogSoftmax", "Pow", "RealDiv", "Reciprocal",
+    "Rsqrt", "Sqrt",
+})  # fmt: skip

@@ -22,6 +22,10 @@ class Pass(ABC):
     name: ClassVar[str]
     # It reports every edit, so if it reports none, the next pass may use the same analyses.
     shares_analyses: ClassVar[bool] = False
+    # It changes what a later gradient computes, so under a hook it runs before a tape's.
+    precedes_gradients: ClassVar[bool] = False
+    # It adds outputs or signatures for which the original has no answer.
+    adds_results: ClassVar[bool] = False
 
     @abstractmethod
     def run(self, module: Module, context: Context) -> None:

@@ -34,6 +34,7 @@ class FuseLstm(RegionPass[Loop]):
     """
 
     name = "fuse-lstm"
+    precedes_gradients = True
 
     def rewrite(self, loop: Loop, analyses: Analyses, context: Context) -> None:
         found = endings(loop.body)

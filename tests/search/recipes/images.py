@@ -35,6 +35,7 @@ def resize_backward(d):
         d.set(align_corners=False)
     shape = _image_shape(d)
     d.adds_up = True
+    d.slack = 100 if d.T.name == "float64" else 1  # Its weights and its operand are float32.
     dy = d.plain([shape[0], *_size(d), shape[3]], dtype=tf.float32)
     return [dy, shape[1:3] if "Nearest" in d.op else d.plain(shape)]
 

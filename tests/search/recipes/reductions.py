@@ -125,7 +125,8 @@ def unique_rows(d):
 
 @recipe("ListDiff")
 def difference(d):
-    return [d.ordered(d.shape(1, 1)), d.ordered(d.sizes(1))]
+    operands = d.ordered(d.shape(1, 1)), d.ordered(d.sizes(1))
+    return [x + 0 if d.T.is_floating and d.T.size == 2 else x for x in operands]  # As for Unique.
 
 
 @recipe("Bincount DenseBincount")

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfx_passes.backends.legality import shared_faults as shared
 from tfx_passes.backends.legality.faults import Faults
+from tfx_passes.backends.xla.padding import no_rule
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.factorizations import may_choose_signs
@@ -38,6 +39,7 @@ FAULTS.add("UniqueV2", "takes only vectors", lambda node: node.inputs[0].shape.r
 FAULTS.add(
     "SelfAdjointEigV2 Svd", "gives the vectors other signs", lambda n: not may_choose_signs(n)
 )
+FAULTS.add("CTCLoss EditDistance", "cannot loop over sparse sequences", workaround=no_rule)
 FAULTS.add("Ndtri", "loses the far tails")
 FAULTS.add("ConjugateTranspose", "shifts real entries")
 FAULTS.add("MaxPoolV2", "gives -inf where TensorFlow gives the lowest finite number")

@@ -117,7 +117,7 @@ def _with_equal_bounds(node: Node, shapes: Shapes) -> Callable[..., tf.Tensor] |
     return rule if axes else None
 
 
-def _no_rule(*_: tf.Tensor) -> tf.Tensor:
+def no_rule(*_: tf.Tensor) -> tf.Tensor:
     raise CannotLowerError("no rule avoids that")
 
 
@@ -134,16 +134,16 @@ def special_rule(node: Node, shapes: Shapes) -> Callable[..., tf.Tensor] | None:
     second = shapes[node.inputs[1]]
     row_sizes = (shapes[node.inputs[0]].dims or ())[len(second.dims or ()) :]
     if node.op == "DynamicPartition" and any(map(is_padded, row_sizes)):
-        return _no_rule  # An empty part would have rows as long as their bound.
+        return no_rule  # An empty part would have rows as long as their bound.
     if node.op in traits.CONVOLUTIONS:
         dims = shapes[node.inputs[0]].dims or (None, None)
         channels = dims[channel_axis(node.attrs["data_format"])]
-        return _no_rule if any(map(is_padded, (channels, *(second.dims or ())))) else None
+        return no_rule if any(map(is_padded, (channels, *(second.dims or ())))) else None
     # In a shape or a count, it takes the bound of such a size for the size.
     numbers = second.contents or ()
     if not any(map(is_padded, numbers)):
         return None
     fills_in_rest = node.op == "Reshape" and -1 in numbers and not padded_form(node, shapes)
     if fills_in_rest or "BackpropFilter" in node.op:
-        return _no_rule
+        return no_rule
     return _tile if node.op == "Tile" else None

@@ -128,6 +128,14 @@ def load_function(function: Function) -> Any:
     return loaded[name]
 
 
+def load_module(module: Module) -> Any:
+    """Like ``load_function``, with the gradients that passes have attached."""
+    separate_control_flow(module.roots())
+    name, loaded = _load_library(module.graph, list(module.exported))
+    register_loaded(module, loaded)
+    return loaded[name]
+
+
 def _reader(variable: tf.Variable) -> Callable[[], Any]:
     def read() -> Any:
         with tf.init_scope(), eager_mode():

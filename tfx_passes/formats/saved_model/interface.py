@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import tensorflow as tf
 from google.protobuf.message import Message
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf import meta_graph_pb2
@@ -132,7 +133,9 @@ def write_signatures(module: Module, meta_graph: Any, names: dict[Node, str]) ->
     for name, signature in module.signatures.items():
         origin = signature.origin
         old = saved[origin.name if origin else name]
-        new = written[name] = meta_graph_pb2.SignatureDef(method_name=old.method_name)
+        new = written[name] = meta_graph_pb2.SignatureDef(
+            method_name=old.method_name or tf.saved_model.PREDICT_METHOD_NAME
+        )
         inputs = {key: (v, f"{names[v.node]}:{v.index}") for key, v in signature.inputs.items()}
         outputs = {
             key: (module.graph.results[slot], module.graph.result_names[slot])

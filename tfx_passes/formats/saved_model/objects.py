@@ -31,7 +31,29 @@ def attach_objects(named: NamedGraph, objects: Any) -> None:
             module.exported[function] = None
             for node in (*function.nodes, *(param.node for param in function.params)):
                 node.pinned |= node.name == capture.name.partition(":")[0]
+    _attach_gradient_wiring(named, objects)
     _attach_calls_without_outputs(named, objects)
+
+
+def _attach_gradient_wiring(named: NamedGraph, objects: Any) -> None:
+    for gradient in named.module.gradients.values():
+        if gradient.name not in objects.concrete_functions:
+            continue
+        entry, captures = objects.concrete_functions[gradient.name], []
+        for number in entry.bound_inputs:
+            capture = objects.nodes[number].captured_tensor
+            owner = named.library.get(capture.concrete_function)
+            nodes = [*owner.nodes, *(param.node for param in owner.params)] if owner else []
+            captures += [
+                v for n in nodes for v in n.outputs if f"{n.name}:{v.index}" == capture.name
+            ]
+        results = entry.output_signature
+        kinds = [
+            v.WhichOneof("kind") for v in (*results.list_value.values, *results.tuple_value.values)
+        ]
+        slots = [slot for slot, kind in enumerate(kinds) if kind == "tensor_spec_value"]
+        if len(captures) == len(entry.bound_inputs) and len(slots) == len(gradient.results):
+            named.module.gradient_wiring[gradient] = captures, slots
 
 
 def _attach_calls_without_outputs(named: NamedGraph, objects: Any) -> None:

@@ -1,0 +1,1 @@
+"""Finding where a NaN is born, and cures for the usual causes."""
