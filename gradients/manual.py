@@ -2,6 +2,7 @@
 
 import inspect
 
+from gradients.limits import ABSENT, DEPARTURES
 from gradients.registry import Gradient, all_gradients
 
 _HEAD = """\
@@ -29,13 +30,22 @@ def _table(entries: list[Gradient]) -> str:
     return "\n".join(lines)
 
 
+def _reasons(title: str, table: dict[str, str]) -> str:
+    rows = [
+        f"| {reason} | {', '.join(f'`{op}`' for op in ops.split())} |\n"
+        for reason, ops in table.items()
+    ]
+    return f"\n## {title}\n\n| why | ops (`*` is any letters) |\n|---|---|\n{''.join(rows)}"
+
+
 def render() -> str:
     families: dict[str, list[Gradient]] = {}
     for entry in all_gradients().values():
         families.setdefault(entry.formula.__module__.rpartition(".")[2], []).append(entry)
-    return _HEAD + "".join(
-        f"\n## {name}\n\n{_table(families[name])}\n" for name in sorted(families)
-    )
+    sections = [f"\n## {name}\n\n{_table(families[name])}\n" for name in sorted(families)]
+    sections.append(_reasons("Ops that have no gradient", ABSENT))
+    sections.append(_reasons("Gradients that depart from finite differences", DEPARTURES))
+    return _HEAD + "".join(sections)
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ class _Note:
 
     @property
     def is_sparse(self) -> Sequence[int]:
-        return self.node.attrs[_NOTE][2:]  # type: ignore[no-any-return]
+        return self.node.attrs[_NOTE][2:]
 
     @property
     def ends(self) -> list[Value]:

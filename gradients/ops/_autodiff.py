@@ -16,8 +16,14 @@ def pullback(fn: Callable[..., Any], inputs: Sequence[tf.Tensor], upstream: Any)
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(inputs)
         outputs = fn(*inputs)
-    grads = tape.gradient(outputs, inputs, upstream, unconnected_gradients="zero")
-    return [tf.convert_to_tensor(grad) for grad in grads]
+    grads = tape.gradient(outputs, inputs, upstream)
+    if all(grad is None for grad in grads) and not tf.executing_eagerly():
+        # No new tape records while forward mode differentiates a function.
+        grads = tf.gradients(tf.nest.flatten(outputs), inputs, tf.nest.flatten(upstream))
+    return [
+        tf.zeros_like(x) if grad is None else tf.convert_to_tensor(grad)
+        for x, grad in zip(inputs, grads, strict=True)
+    ]
 
 
 def is_unused(upstream: tf.Tensor | None) -> bool:

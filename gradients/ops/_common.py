@@ -88,3 +88,9 @@ def nan_from_order(order: int, zero: tf.Tensor) -> tf.Tensor:
     silently wrong. ``zero`` is real, has the value 0, and depends on the inputs.
     """
     return raw.Pow(x=zero, y=constant(order - 0.5, zero))
+
+
+def take_rows(x: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """``x[rows]`` with a dense gradient, since forward mode cannot take IndexedSlices."""
+    dense = raw.Reshape(tensor=x, shape=raw.Shape(input=x))
+    return raw.GatherV2(params=dense, indices=rows, axis=0)

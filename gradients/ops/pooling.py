@@ -147,10 +147,23 @@ def max_pool_grad_grad_v2(forward: Forward, grad: tf.Tensor) -> Any:
 def max_pool_grad_with_argmax(forward: Forward, grad: tf.Tensor) -> Any:
     """Reads the upstream gradient at the recorded maxima."""
     images, _, positions = forward.inputs
-    if not forward.attr("include_batch_in_index"):
-        batch, height, width, channels = (tf.cast(n, positions.dtype) for n in sizes(images, 4))
-        positions += reshape(tf.range(batch) * (height * width * channels), -1, 1, 1, 1)
-    return raw.ZerosLike(x=images), take(grad, positions), None
+    return raw.ZerosLike(x=images), take(grad, _places_in_batch(forward, positions)), None
+
+
+@gradient("MaxPoolWithArgmax", stock="raises for float64, and for int32 positions")
+def max_pool_with_argmax(forward: Forward, grad: tf.Tensor, *_: Any) -> tf.Tensor:
+    """Adds the upstream gradient up at the recorded maxima."""
+    images, places = forward.inputs[0], _places_in_batch(forward, forward.outputs[1])
+    totals = raw.UnsortedSegmentSum(data=grad, segment_ids=places, num_segments=tf.size(images))
+    return reshape(totals, *sizes(images, 4))
+
+
+def _places_in_batch(forward: Forward, positions: tf.Tensor) -> tf.Tensor:
+    if forward.attr("include_batch_in_index"):
+        return positions
+    shape = sizes(forward.inputs[0], 4)
+    batch, height, width, channels = (tf.cast(n, positions.dtype) for n in shape)
+    return positions + reshape(tf.range(batch) * (height * width * channels), -1, 1, 1, 1)
 
 
 def _fractional_windows(forward: Forward, images: tf.Tensor, axis: int) -> tf.Tensor:

@@ -11,6 +11,7 @@ from gradients.ops._common import (
     constant,
     equals,
     nan_from_order,
+    take_rows,
     where,
     with_rank_of,
 )
@@ -48,10 +49,10 @@ class _Segments:
 
     def spread(self, y: tf.Tensor) -> tf.Tensor:
         if not self._may_drop:
-            return raw.GatherV2(params=y, indices=self._ids, axis=0)
+            return take_rows(y, self._ids)
         shape = raw.ConcatV2(values=[[1], raw.Shape(input=y)[1:]], axis=0)
         padded = raw.ConcatV2(values=[y, raw.Fill(dims=shape, value=constant(0, y))], axis=0)
-        return raw.GatherV2(params=padded, indices=self._rows, axis=0)
+        return take_rows(padded, self._rows)
 
     def gradients(self, of_data: tf.Tensor) -> list[tf.Tensor | None]:
         return [of_data, *self._no_gradients]
@@ -65,6 +66,7 @@ _EMPTY_SEGMENTS = "NaN for an empty segment, in forward mode and at second order
 
 
 @gradient("SegmentSumV2", stock="no gradient")
+@gradient("SegmentSum", stock="raises at second order in forward mode")
 def segment_sum(forward: Forward, grad: tf.Tensor) -> list[tf.Tensor | None]:
     """Gives each element the gradient of its segment.
 

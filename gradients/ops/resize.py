@@ -57,7 +57,7 @@ def resize_area(forward: Forward, grad: tf.Tensor) -> Any:
 def _spread(grad: tf.Tensor, size: Size, align_corners: bool) -> tf.Tensor:
     """The transpose of an area resize of the first axis from ``size`` pixels."""
     count = tf.cast(sizes(grad, 4)[0], tf.float32)
-    trim = tf.cast(count > 1, tf.float32) if align_corners else 0.0
+    trim = tf.cast((count > 1) & (size > 1), tf.float32) if align_corners else 0.0
     span = (tf.cast(size, tf.float32) - trim) / (count - trim)
     start, end = tf.range(count)[:, None] * span, (tf.range(count)[:, None] + 1) * span
     pixels = raw.Floor(x=start) + tf.range(raw.Ceil(x=span) + 1)

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import raw_ops as raw
 
-from gradients.ops._common import constant, with_rank_of
+from gradients.ops._common import constant, take_rows, where, with_rank_of
 from gradients.registry import Forward, gradient
 
 _IGNORED = 'raises for an index that `bad_indices_policy="IGNORE"` skips'
@@ -76,3 +76,21 @@ def _is_last(indices: tf.Tensor, shape: tf.Tensor, policy: dict[str, str]) -> tf
     places = raw.Fill(dims=raw.Slice(input=shape, begin=[0], size=depth), value=0)
     latest = raw.TensorScatterMax(tensor=places, indices=indices, updates=turns, **policy)
     return raw.Equal(x=raw.GatherNd(params=latest, indices=indices, **policy), y=turns)
+
+
+@gradient("DynamicStitch", "ParallelDynamicStitch", stock="wrong for repeated indices")
+def stitch(forward: Forward, grad: tf.Tensor) -> list[tf.Tensor | None]:
+    """Gives a row's gradient only to the data that was written there last."""
+    indices = forward.inputs[: len(forward.inputs) // 2]
+    numbers, first = [], 0
+    for rows in indices:
+        last = first + raw.Size(input=rows)
+        numbers.append(raw.Reshape(tensor=tf.range(first, last), shape=raw.Shape(input=rows)))
+        first = last
+    winners = raw.DynamicStitch(indices=indices, data=numbers)
+    grads = []
+    for rows, own in zip(indices, numbers, strict=True):
+        taken = take_rows(grad, rows)
+        is_overwritten = raw.NotEqual(x=raw.GatherV2(params=winners, indices=rows, axis=0), y=own)
+        grads.append(where(with_rank_of(is_overwritten, taken), 0, taken))
+    return [None] * len(indices) + grads

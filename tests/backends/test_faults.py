@@ -119,6 +119,7 @@ FAULTS = {
         [f32([nan, 1]), f32([1, nan])],
         [nan, nan],
     ),
+    "relu6 of a lone NaN": ("xla", tf.nn.relu6, [f32([nan])], [nan]),
     "exp of NaN": ("tflite", tf.exp, [f32([nan, 0])], [nan, 1]),
     "sigmoid of a mask": ("tflite", tf.sigmoid, [f32([-1e30, 0])], [0, 0.5]),
     "rsqrt of zero": ("tflite", tf.math.rsqrt, [f32([0, 4])], [inf, 0.5]),

@@ -3,6 +3,7 @@
 hunt      try seeded cases, print each fault, and exit with 1 if there is one
 measure   find the forms that each consumer gets right, and write them to its measured.py
 functions call the common functions with and without each target, for docs/op-support.md
+gradients check each op's gradient, and exit with 1 for a fault that gradients/limits.py lacks
 """
 
 import argparse
@@ -10,9 +11,13 @@ import os
 import sys
 from collections import Counter
 
+from tests.search.calls_without_recipe import CALLS
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-from tests.search import hunt, measure, page, trial
+from gradients.limits import ABSENT, DEPARTURES, is_listed
+from tests.search import gradients, hunt, measure, page, trial
+from tests.search.ops import all_recipes
 from tests.search.workers import run_jobs
 
 
@@ -60,6 +65,22 @@ def _functions(options):
     print(*page.write_functions(options.processes), sep="\n")
 
 
+def _gradients(options):
+    ops = [op for op in options.ops or [*all_recipes(), *CALLS] if not is_listed(op, ABSENT)]
+    verdicts = run_jobs(gradients.verdict_on, [(op,) for op in ops], options.processes)
+    counts = Counter()
+    for op, verdict in zip(ops, verdicts, strict=True):
+        if verdict in (None, "ok"):
+            counts[verdict or "have nothing to compare"] += 1
+        elif is_listed(op, DEPARTURES):
+            counts["depart as listed"] += 1
+        else:
+            counts["faulty"] += 1
+            print(verdict, flush=True)
+    print(", ".join(f"{count} {word}" for word, count in counts.most_common()))
+    return bool(counts["faulty"])
+
+
 def main():
     def names(text):
         return text.split(",")
@@ -67,7 +88,13 @@ def main():
     parser = argparse.ArgumentParser(
         "python -m tests.search", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("command", choices=["hunt", "measure", "functions"])
+    commands = {
+        "hunt": _hunt,
+        "measure": _measure,
+        "functions": _functions,
+        "gradients": _gradients,
+    }
+    parser.add_argument("command", choices=commands)
     parser.add_argument("--targets", type=names, default=hunt.TARGETS, help="as in tflite,onnx")
     parser.add_argument("--ops", type=names, help="only these ops, as in Add,Sub")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
@@ -77,7 +104,7 @@ def main():
     parser.add_argument("--page", action="store_true", help="write docs/op-support.md")
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()
-    return {"hunt": _hunt, "measure": _measure, "functions": _functions}[options.command](options)
+    return commands[options.command](options)
 
 
 if __name__ == "__main__":

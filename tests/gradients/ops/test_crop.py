@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from tensorflow import raw_ops as raw
 
+import gradients
 from tests.gradients.ops.inputs import single
 from tests.gradients.support import assert_gradients, gradient_of, normal
 
@@ -70,3 +71,11 @@ def test_patches_of_unknown_size(padding):
 
     assert_gradients(flat, normal(2, 5, 4, 2), order=2, modes=("unknown_sizes",))
     assert_gradients(solid, normal(2, 3, 3, 4, 2), order=2, modes=("unknown_sizes",))
+
+
+def test_forward_over_forward_mode_keeps_the_term_of_images_and_boxes():
+    def crop(images, boxes):
+        return tf.image.crop_and_resize(images, boxes, [0], [2, 2])
+
+    arguments = [normal(1, 4, 3, 1, dtype=np.float32), np.float32([[0.1, 0.2, 0.8, 0.7]])]
+    gradients.check(crop, arguments, order=2, mode="forward")

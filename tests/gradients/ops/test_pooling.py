@@ -4,7 +4,7 @@ import tensorflow as tf
 from tensorflow import raw_ops as raw
 
 from tests.gradients.ops.inputs import distinct
-from tests.gradients.support import assert_gradients, gradient_of
+from tests.gradients.support import assert_gradients, gradient_of, normal
 
 pytestmark = pytest.mark.usefixtures("installed")
 
@@ -78,3 +78,11 @@ def test_a_pool_that_keeps_the_size_at_second_order_in_a_graph(size, known):
         return raw.MaxPoolV2(ksize=[1, size, tf.shape(x)[1], 1], **attrs)
 
     assert_gradients(pool, distinct(2, 3, 4, 2), order=2, modes=("unknown_sizes",))
+
+
+@pytest.mark.parametrize("counts_batch", [False, True])
+def test_max_pool_with_argmax_in_float64(counts_batch):
+    def pool(x):
+        return tf.nn.max_pool_with_argmax(x, 2, 1, "SAME", include_batch_in_index=counts_batch)
+
+    assert_gradients(pool, normal(2, 3, 3, 2), order=2, modes=("forward", "unknown_sizes"))

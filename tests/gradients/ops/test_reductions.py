@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 from tensorflow import raw_ops as raw
 
+import gradients
 from tests.gradients.support import assert_gradients, gradient_of, normal
 
 pytestmark = pytest.mark.usefixtures("installed")
@@ -66,3 +67,8 @@ def test_segment_products_with_zeros(unit):
     assert_gradients(product, three, order=2)
     with pytest.raises(AssertionError, match="order 3 is not finite"):
         assert_gradients(product, three, order=3)
+
+
+@pytest.mark.parametrize("op", [tf.math.segment_sum, tf.math.segment_max])
+def test_segments_in_forward_over_forward_mode(op):
+    gradients.check(lambda x: op(x, [0, 0, 1]) ** 2, [normal(3)], order=2, mode="forward")

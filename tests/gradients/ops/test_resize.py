@@ -97,3 +97,10 @@ def test_translation_has_a_gradient_at_the_identity():
         )[0, 2]
 
     np.testing.assert_allclose(gradient_of(middle, np.zeros(2, np.float32))[0], [-1, 0], atol=1e-6)
+
+
+def test_area_resizing_of_a_single_row_with_aligned_corners():
+    def resize(x):
+        return tf.raw_ops.ResizeArea(images=x, size=[5, 2], align_corners=True)
+
+    assert_gradients(resize, normal(1, 1, 3, 2), modes=("unknown_sizes",))

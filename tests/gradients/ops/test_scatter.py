@@ -35,3 +35,13 @@ SKIPPING = {"indices": [[1], [7]], "bad_indices_policy": "IGNORE"}
 )
 def test_ignored_indices(fn):
     assert_gradients(fn, normal(2, 3), order=2)
+
+
+@pytest.mark.parametrize("op", [raw.DynamicStitch, raw.ParallelDynamicStitch])
+def test_stitching(op):
+    # Only DynamicStitch promises that the last of the repeated rows wins.
+    indices = [[[0, 2]], 1, [3, 2, 2] if op is raw.DynamicStitch else [3, 4, 5]]
+    data = normal(1, 2, 3), normal(3), normal(3, 3)
+    assert_gradients(
+        lambda *xs: op(indices=indices, data=xs), *data, order=2, modes=("forward", "unknown_sizes")
+    )

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
 from tests.search.recipes import recipe
@@ -144,13 +145,12 @@ def dilation_backward(d):
 @recipe("MaxPoolGradWithArgmax")
 def located_max_pool_backward(d):
     window, depth = Window(d), d.randint(1, 3)
-    x, options = (
-        d.plain(window.before(depth)),
-        ("ksize", "strides", "padding", "include_batch_in_index"),
-    )
-    _, where = tf.raw_ops.MaxPoolWithArgmax(input=x, **{key: d.attrs[key] for key in options})
+    x, where = d.plain(window.before(depth)), np.zeros(window.after(depth), np.int64)
+    if x.size:  # The forward op refuses an empty input.
+        options = ("ksize", "strides", "padding", "include_batch_in_index")
+        _, where = tf.raw_ops.MaxPoolWithArgmax(input=x, **{key: d.attrs[key] for key in options})
     d.adds_up = True
-    return [x, d.plain(window.after(depth)), where.numpy()]
+    return [x, d.plain(window.after(depth)), np.asarray(where)]
 
 
 @recipe("ExtractImagePatches ExtractVolumePatches")

@@ -139,6 +139,11 @@ def _multiplies_by_mask(node: Node) -> bool:
     return is_float(node) and sum(map(_is_mask, node.inputs)) == 1
 
 
+@FAULTS.avoids("Relu6", "makes 0 of a NaN in some small tensors", is_float)
+def relu6_keeping_nan(x: tf.Tensor) -> tf.Tensor:
+    return tf.where(x <= 0, zero(x), tf.where(x >= 6, zero(x) + 6, x))
+
+
 @FAULTS.avoids("Mul", "makes 0 of a NaN that is multiplied by a mask", _multiplies_by_mask)
 def masked_keeping_nan(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     is_lost = (x != x) | (y != y) | (tf.math.is_inf(x + y) & ((x == 0) | (y == 0)))
