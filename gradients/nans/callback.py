@@ -37,7 +37,7 @@ class FindNan(keras.callbacks.Callback):
         def train_step(data: Any) -> Any:
             before = [tf.convert_to_tensor(variable) for variable in model.variables]
             logs = step(data)
-            totals = [tf.cast(tf.reduce_sum(w), tf.float32) for w in model.trainable_variables]
+            totals = [tf.reduce_sum(tf.cast(w, tf.float32)) for w in model.trainable_variables]
             total = tf.add_n([tf.cast(logs.get("loss", 0.0), tf.float32), *totals])
             return {**logs, _KEY: (tf.math.is_finite(total), data, before)}
 
