@@ -84,8 +84,6 @@ class Module:
     function_gradients: dict[Function, Function] = field(default_factory=dict)
     # Gradient functions that read tensors bound by the object graph.
     capturing_gradients: set[Function] = field(default_factory=set)
-    # For a saved gradient function: the tensors that it reads, and the operands that it is for.
-    gradient_wiring: dict[Function, tuple[list[Value], list[int]]] = field(default_factory=dict)
     # A TF2 SavedModel: its Python objects call the exported functions, and `graph` only
     # wires the same functions up for other loaders.
     has_objects: bool = False
@@ -102,6 +100,8 @@ class Module:
     # Edits that the Python objects and the checkpoint have to follow.
     without_devices: bool = False
     made_float32: set[tf.DType] = field(default_factory=set)
+    # For a saved gradient function: the tensors that it reads, and the operands that it is for.
+    gradient_wiring: dict[Function, tuple[list[Value], list[int]]] = field(default_factory=dict)
 
     def edit_signature(self, name: str) -> Origin:
         """Call this before changing the signature's names, shapes or types."""
