@@ -26,7 +26,7 @@ def step_seconds(model: keras.Model, callbacks: list[keras.callbacks.Callback]) 
     """The median time from one step to the next, which leaves out the tracing."""
     x, times = np.random.default_rng(0).random([STEPS * BATCH, 32, 16], np.float32), []
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda *_: times.append(time.perf_counter())
+        on_train_batch_begin=lambda batch, logs: times.append(time.perf_counter())
     )
     model.fit(x, x[:, 0, :1], BATCH, verbose=0, callbacks=[clock, *callbacks])
     return float(np.median(np.diff(times)))
