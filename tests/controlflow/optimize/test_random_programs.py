@@ -15,7 +15,9 @@ from tfx_passes import catalog
 from tfx_passes.testing import check
 
 OPTIONS = {
+    "add-train-step": "{of=y}",
     "cut": "{outputs=y}",
+    "differentiate": "{of=y wrt=x}",
     "expose": "{tensor=y}",
     "rename": "{x=y}",
     "set-input-shapes": "{x=3}",
