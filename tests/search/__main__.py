@@ -11,12 +11,11 @@ import os
 import sys
 from collections import Counter
 
-from tests.search.calls_without_recipe import CALLS
-
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 from gradients.limits import ABSENT, DEPARTURES, is_listed
 from tests.search import gradients, hunt, measure, page, trial
+from tests.search.calls_without_recipe import CALLS
 from tests.search.ops import all_recipes
 from tests.search.workers import run_jobs
 

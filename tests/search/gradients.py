@@ -5,6 +5,7 @@ import functools
 import tensorflow as tf
 
 import gradients
+from gradients.installation import installed
 from tests.search.calls_without_recipe import CALLS
 from tests.search.case import as_tensors
 from tests.search.ops import dtypes_of, op_case
@@ -41,13 +42,11 @@ def _is_usable(case):
 
 
 def _check(function, arguments, text):
-    gradients.install()
     try:
-        gradients.check(function, arguments, order=2, mode="both")
+        with installed():
+            gradients.check(function, arguments, order=2, mode="both")
     except Exception as error:  # noqa: BLE001 - A gradient function may raise anything.
         if "nothing could be compared" in str(error):
             return None
         return f"{text}: {' '.join(str(error).split())}"
-    finally:
-        gradients.uninstall()
     return "ok"
