@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfx_passes.ir import Node
+from tfx_passes.lowerings.ragged import counts_of
 from tfx_passes.lowerings.table import lowers
 from tfx_passes.lowerings.tensors import (
     along,
@@ -114,7 +115,7 @@ def invert_permutation(order: tf.Tensor) -> tf.Tensor:
 @lowers("UniqueWithCounts")
 def unique_with_counts(x: tf.Tensor, out_idx: tf.DType) -> list[tf.Tensor]:
     values, ids = tf.unique(x, out_idx)
-    return [values, ids, tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, tf.size(values))]
+    return [values, ids, counts_of(ids, tf.size(values))]
 
 
 @lowers("UniqueV2", "UniqueWithCountsV2")
@@ -128,6 +129,6 @@ def unique_slices(x: tf.Tensor, axes: tf.Tensor, op: str, out_idx: tf.DType) -> 
     firsts = tf.reduce_min(tf.where(is_same, own, column(own)), 1)
     numbers = tf.cumsum(tf.cast(firsts == own, tf.int32), exclusive=True)
     ids, kept = tf.gather(numbers, firsts), positions_where(firsts == own)
-    counts = tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, tf.size(kept))
+    counts = counts_of(ids, tf.size(kept))
     results = [tf.gather(x, kept, axis=axis), tf.cast(ids, out_idx), tf.cast(counts, out_idx)]
     return results if "Counts" in op else results[:2]
