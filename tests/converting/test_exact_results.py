@@ -62,3 +62,14 @@ def test_stateless_uniform_numbers(tmp_path, ending):
     run = converted(draw, tmp_path / f"m{ending}", tf.TensorSpec([2], tf.int32))
     for seed in np.int32([[0, 0], [7, -3], [-(2**31), 2**31 - 1]]):
         np.testing.assert_array_equal(run(seed=seed)["y"], draw(seed)["y"])
+
+
+def test_onnx_picks_whole_rows_of_strings(tmp_path):
+    def pick(x, i):
+        return {"last": x[-1], "column": x[:, i]}
+
+    specs = tf.TensorSpec([None, 2, 2], tf.string), tf.TensorSpec([], tf.int32)
+    x = np.array(list("abcdefgh"), object).reshape(2, 2, 2)
+    found = converted(pick, tmp_path / "m.onnx", *specs)(x=x, i=np.array(1, np.int32))
+    assert found["last"].tolist() == x[-1].tolist()
+    assert found["column"].tolist() == x[:, 1].tolist()

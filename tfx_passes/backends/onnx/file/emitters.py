@@ -6,6 +6,7 @@ from tfx_passes.backends.writing.blocks import Block, Emitters, Wire
 
 EMITTERS = Emitters(tf.int64, lambda block, wire: block.add("Identity", wire))
 emits, fuses = EMITTERS.emits, EMITTERS.fuses
+END = 2**62  # Past the end of any axis.
 
 
 def cast(block: Block, x: Wire, dtype: tf.DType) -> Wire:
@@ -38,3 +39,12 @@ def select(block: Block, condition: Wire, x: Wire, y: Wire) -> Wire:
 
 def compare(block: Block, op: str, x: Wire, y: Wire | float) -> Wire:
     return block.add(op, x, y if isinstance(y, Wire) else Wire.of(y, x.dtype), dtype=tf.bool)
+
+
+def entry_at(block: Block, x: Wire, position: Wire, axis: int = 0) -> Wire:
+    """``x`` at one position of an axis. Of a row of strings, Gather copies only the first."""
+    if x.dtype is not tf.string:
+        return block.add("Gather", x, position, axis=axis)
+    start, end = vector(block, position), Wire.of([END], tf.int64)
+    rest = block.add("Slice", x, start, end, [axis], end)
+    return block.add("Squeeze", rest, [axis])

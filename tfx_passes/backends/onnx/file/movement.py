@@ -4,7 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.backends.onnx.file.emitters import (
+    END,
     cast,
+    entry_at,
     compare,
     emits,
     fuses,
@@ -20,7 +22,6 @@ from tfx_passes.lowerings.slices import Masks
 from tfx_passes.ops import traits
 from tfx_passes.rewriting.patterns import Op
 
-_END = 2**62  # Past the end of any axis.
 
 
 @emits("Shape Size")
@@ -98,7 +99,7 @@ def _pad(block: Block, node: Node, x: Wire, margins: Wire, value: Wire | None = 
 
 def _reversed(block: Block, x: Wire, axes: list[int]) -> Wire:
     count = len(axes)
-    return block.add("Slice", x, [-1] * count, [-_END] * count, axes, [-1] * count) if axes else x
+    return block.add("Slice", x, [-1] * count, [-END] * count, axes, [-1] * count) if axes else x
 
 
 @emits("ReverseV2")
@@ -111,10 +112,10 @@ def _slice(block: Block, node: Node, x: Wire, begin: Wire, size: Wire) -> Wire:
     begin, size = indices(block, begin), indices(block, size)
     if begin.constant and size.constant:
         pairs = zip(begin.numbers(), size.numbers(), strict=True)
-        ends = [_END if length < 0 else start + length for start, length in pairs]
+        ends = [END if length < 0 else start + length for start, length in pairs]
         return block.add("Slice", x, begin, ends) if ends else x
     is_open, end = compare(block, "Less", size, 0), block.add("Add", begin, size)
-    return block.add("Slice", x, begin, select(block, is_open, Wire.of(_END, tf.int64), end))
+    return block.add("Slice", x, begin, select(block, is_open, Wire.of(END, tf.int64), end))
 
 
 @emits("StridedSlice")
@@ -144,12 +145,15 @@ def _strided_slice(block: Block, node: Node, x: Wire, begin: Wire, end: Wire, st
         return block.add("Add", block.add("Mul", chosen, factor), term)
 
     if ranges:
-        starts, stops = limits(begin, masks.begin_mask, 0), limits(end, masks.end_mask, _END)
+        starts, stops = limits(begin, masks.begin_mask, 0), limits(end, masks.end_mask, END)
         x = block.add("Slice", x, starts, stops, [axes[e] for e in ranges], abs(steps[ranges]))
     # In this order, no gather renumbers the axis of a later one.
     for entry in sorted(singles, key=lambda entry: -abs(axes[entry])):
-        position = begin.numbers()[entry] if begin.constant else block.add("Gather", begin, entry)
-        x = block.add("Gather", x, position, axis=axes[entry])
+        if begin.constant:
+            position = Wire.of(begin.numbers()[entry], tf.int64)
+        else:
+            position = block.add("Gather", begin, entry)
+        x = entry_at(block, x, position, axes[entry])
     return x
 
 

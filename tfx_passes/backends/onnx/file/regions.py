@@ -4,7 +4,7 @@ import random
 
 import tensorflow as tf
 
-from tfx_passes.backends.onnx.file.emitters import cast, emits, indices, shape_of
+from tfx_passes.backends.onnx.file.emitters import cast, emits, entry_at, indices, shape_of
 from tfx_passes.backends.onnx.file.lstm import as_lstm
 from tfx_passes.backends.writing.blocks import Block, Wire
 from tfx_passes.ir import Branch, Loop, Node
@@ -65,7 +65,7 @@ def _rows(block: Block, node: Node, rows: Wire, shape: Wire) -> Wire:
 
 @emits("TensorListGetItem")
 def _row(block: Block, node: Node, rows: Wire, index: Wire, shape: Wire) -> Wire:
-    return block.add("Gather", rows, index)
+    return entry_at(block, rows, index)
 
 
 @emits("TensorListSetItem")
