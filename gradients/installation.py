@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from gradients import recording
+from gradients import recording, vectorization
 from gradients.registry import Gradient, all_gradients
 from tfx_passes._tf_private import forget_forward_mode_traces, swap_gradient_entry
 from tfx_passes.errors import UsageError, suggestion
@@ -28,6 +28,7 @@ def install(ops: str | Iterable[str] | None = None) -> None:
         for entry in chosen:
             if entry.op not in _displaced:
                 _install(entry)
+        vectorization.use_repairs(bool(_displaced))
         forget_forward_mode_traces()
 
 
@@ -41,6 +42,7 @@ def uninstall(ops: str | Iterable[str] | None = None) -> None:
                 if entry.keeps_tensors:
                     swap_gradient_entry(recording.alias_of(entry.op), None)
                     recording.release(entry.op)
+        vectorization.use_repairs(bool(_displaced))
         forget_forward_mode_traces()
 
 

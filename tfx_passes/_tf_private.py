@@ -41,6 +41,9 @@ from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.ops.control_flow_util_v2 import get_func_graph
 from tensorflow.python.ops.handle_data_util import copy_handle_data
 
+# The rules of `tf.vectorized_map`, two of which fail on the gradient of a loop.
+from tensorflow.python.ops.parallel_for import pfor
+
 # The only way from FunctionDefs to callables that keeps While and If differentiable.
 from tensorflow.python.saved_model.function_deserialization import load_function_def_library
 
@@ -62,6 +65,7 @@ __all__ = [
     "get_registered_kernels_for_op",
     "gradient_registry",
     "load_function_def_library",
+    "pfor",
     "pywrap_tfe",
     "quick_execute",
     "registered_op_def",
