@@ -25,6 +25,7 @@ LAYERS = [
     "tfx_passes.passes.editing tfx_passes.passes.layout",
     "gradients",
     "tfx_passes.backends",
+    "tfx_passes.int8",
     "tfx_passes.catalog",
     "tfx_passes.manager",
     "tfx_passes.checking tfx_passes.pages",

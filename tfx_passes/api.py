@@ -1,5 +1,6 @@
 """The three ways in: a SavedModel, a function and a GraphDef."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable
@@ -14,7 +15,7 @@ from tfx_passes.checking.check import check_output, failure_message
 from tfx_passes.checking.comparison import check_tolerance
 from tfx_passes.checking.cuts import find_cut
 from tfx_passes.checking.edits import Edits
-from tfx_passes.checking.given import Inputs, read_inputs
+from tfx_passes.checking.reading import check_reading
 from tfx_passes.checking.tuning import fastest
 from tfx_passes.errors import CheckError, UsageError
 from tfx_passes.formats.attached_gradients import describe_to_objects
@@ -28,6 +29,7 @@ from tfx_passes.formats.saved_model.stored_weights import store_weights_apart
 from tfx_passes.formats.sources import as_saved_model
 from tfx_passes.manager import PassManager, progress
 from tfx_passes.pages.outline import outline_of
+from tfx_passes.rewriting.given import Inputs, read_inputs
 from tfx_passes.rewriting.idle import IdlePasses
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.passes import Passes
@@ -56,9 +58,9 @@ def transform_saved_model(
 ) -> Report:
     """Write a transformed copy of the SavedModel ``src`` to the new folder ``dst``.
 
-    ``src`` may also be a folder of numbered versions, a Keras file, or a frozen GraphDef file,
-    whose ``outputs`` are by default the nodes that nothing reads. Python code in a Keras file
-    is run only with ``trust``.
+    ``src`` may also be a folder of numbered versions, a Keras or ``.tflite`` file, or a frozen
+    GraphDef file, whose ``outputs`` are by default the nodes that nothing reads. Python code in a
+    Keras file is run only with ``trust``.
 
     ``passes`` run first, then the pipeline of ``target``; with neither, the target is ``tf``.
     ``capacity`` bounds what grows without a derivable bound, where the target needs one. ``skip``
@@ -69,7 +71,7 @@ def transform_saved_model(
     ``CheckError`` with nothing written unless they agree within the relative ``tolerance``.
     ``inputs`` are its calls, each a dict of arrays or an ``.npz`` file; signatures that none of
     them fits get seeded ones. ``tune`` times several pipelines of target ``tf`` on those calls, and
-    keeps the fastest that agrees.
+    keeps the fastest that agrees. The pass ``quantize-int8`` calibrates on ``inputs``.
 
     ``graph_def`` names a new file that also receives the result, as one frozen GraphDef.
     ``verify`` checks the IR after every pass, and ``dump_dir`` receives it as text before and
@@ -85,11 +87,11 @@ def transform_saved_model(
 
 def transform_into(path: Path, staged: Staged, options: Options) -> Report:
     """The work of ``transform_saved_model``, which the command line does in another process."""
-    manager = PassManager(options)
+    given = read_inputs(options.inputs)  # Once, since they may come from a generator.
+    manager = PassManager(dataclasses.replace(options, inputs=given or None))
     if options.tune and not (manager.target and manager.target.alternatives):
         raise UsageError("only target tf can be tuned; add --target=tf, or leave --tune out")
     check_tolerance(options.tolerance)
-    given = read_inputs(options.inputs)
     with as_saved_model(path, options.outputs, options.trust) as (source, notes):
         preamble = [PassReport("read", notes=notes)] if notes else []
         if options.tune:
@@ -102,7 +104,8 @@ def transform_into(path: Path, staged: Staged, options: Options) -> Report:
         report.bytes_before, report.bytes_after = bytes_in(locate(path)), bytes_in(staged.model)
         try:
             if options.check:
-                report.checks = check_output(
+                report.checks = check_reading(path, source, given, options.tolerance)
+                report.checks += check_output(
                     source, staged.model, report.target, given, options.tolerance, edits
                 )
         except CheckError as error:

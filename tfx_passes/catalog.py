@@ -46,6 +46,7 @@ from tfx_passes.backends.xla.bound_ranges import BoundRanges
 from tfx_passes.backends.xla.growing_carries import PadGrowingCarries
 from tfx_passes.backends.xla.prepare import PrepareForXla
 from tfx_passes.errors import UsageError, first_line, suggestion
+from tfx_passes.int8.quantize_int8 import QuantizeInt8
 from tfx_passes.passes.cleanup.cse import CommonSubexpressions
 from tfx_passes.passes.cleanup.fold_constants import FoldConstants
 from tfx_passes.passes.cleanup.infer_shapes import InferShapes
@@ -82,7 +83,7 @@ from tfx_passes.rewriting.passes import Pass, Passes, free_form_pattern, option_
 
 ENTRY_POINT_GROUP = "tfx_passes.passes"
 _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
-    AddTrainStep, CureNans, Differentiate,
+    AddTrainStep, CureNans, Differentiate, QuantizeInt8,
     AttachGradients, BatchStepInputs, BoundRanges, BranchesToSelects, CaseToIf, ChainEffects,
     CheckpointLoops, CommonSubexpressions, CompileLoops, ConvertReferenceVariables,
     ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,

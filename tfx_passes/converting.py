@@ -16,7 +16,8 @@ from google.protobuf.message import EncodeError
 from tfx_passes import catalog
 from tfx_passes.api import transform_into
 from tfx_passes.backends import FILE_BACKENDS, Backend
-from tfx_passes.backends.backend import served_nodes
+from tfx_passes.backends.backend import name_of, served_nodes
+from tfx_passes.backends.pieces import LOWER_OPS_FOR_FILE
 from tfx_passes.checking.blame import blame
 from tfx_passes.checking.check import failure_message
 from tfx_passes.checking.comparison import check_tolerance
@@ -25,8 +26,9 @@ from tfx_passes.checking.cuts import find_cut
 from tfx_passes.checking.draws import Specs
 from tfx_passes.checking.edits import DROPPED, Edits
 from tfx_passes.checking.files import FileCheck
-from tfx_passes.checking.given import Given, Inputs, read_inputs
 from tfx_passes.checking.interface import common_specs, specs_of
+from tfx_passes.checking.quantized import Grids, measure, taking_floats
+from tfx_passes.checking.reading import check_reading
 from tfx_passes.checking.reference import Reference
 from tfx_passes.checking.trust import require_harmless
 from tfx_passes.errors import CheckError, RefusedError, UsageError, printable
@@ -41,13 +43,16 @@ from tfx_passes.formats.disk.outputs import (
     state_file,
 )
 from tfx_passes.formats.live import as_path
-from tfx_passes.formats.saved_model.model import read_saved_model, write_initial_state
+from tfx_passes.formats.saved_model.model import read_saved_model
+from tfx_passes.formats.saved_model.state import write_initial_state
 from tfx_passes.formats.sources import as_saved_model
+from tfx_passes.int8.quantize_int8 import DEFAULT_MAX_ERROR, QuantizeInt8
 from tfx_passes.ir import Module, format_type
 from tfx_passes.manager import PassManager
 from tfx_passes.ops.state import only_logs
 from tfx_passes.pages.outline import outline_of
 from tfx_passes.preprocessing import Split, split_off_text
+from tfx_passes.rewriting.given import Given, Inputs, read_inputs
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.passes import Passes
 from tfx_passes.rewriting.report import FileReport, PassReport
@@ -68,6 +73,9 @@ def convert(
     signature: str | None = None,
     tolerance: float | None = None,
     outputs: Iterable[str] = (),
+    max_error: float | None = None,
+    percentile: float | None = None,
+    int8_io: bool = False,
 ) -> FileReport:
     """Write the model ``src`` to the new file ``dst``, which ends in ``.tflite`` or ``.onnx``.
 
@@ -82,16 +90,20 @@ def convert(
     ``inputs`` is a dict of arrays or an ``.npz`` file. Without ``trust``, it raises
     ``RefusedError`` for a model that could write files or run Python.
 
+    ``quantize`` is ``"weights"``, which stores those as int8, or ``"int8"``, which also computes in
+    int8 and calibrates on ``inputs``. A ``percentile`` below 100 leaves rare values out of the
+    ranges. The worst layers stay in floats until each output's relative error is at most
+    ``max_error``, by default 0.1. With ``int8_io``, float inputs and outputs become int8.
+
     The report's ``usage`` is Python code that calls the file.
     """
-    if quantize is not None:
-        raise UsageError(f"this release has no quantize={quantize!r}; leave it out")
     ending_of(dst)
     examples = read_inputs(inputs)
-    settings: dict[str, Any] = {"inputs": examples, "tolerance": tolerance} if check else {}
     options = Options(
         passes, capacity=capacity, outputs=list(outputs), check=check, trust=trust,
-        signature=signature, **settings,
+        inputs=examples if check or quantize else None, tolerance=tolerance if check else None,
+        signature=signature, quantize=quantize, max_error=max_error, percentile=percentile,
+        int8_io=int8_io,
     )  # fmt: skip
     with (
         as_path(src, [example.arrays for example in examples]) as path,
@@ -110,6 +122,8 @@ def convert_into(path: Path, file: Path, destination: Path, options: Options) ->
         )
     check_tolerance(options.tolerance)
     given = read_inputs(options.inputs)
+    options = dataclasses.replace(options, inputs=given or None)
+    backend = _quantizing(backend, options)
     with (
         as_saved_model(path, options.outputs, options.trust) as (original, notes),
         _extended(original, options) as (source, options, earlier),
@@ -125,8 +139,25 @@ def convert_into(path: Path, file: Path, destination: Path, options: Options) ->
         report.usage = _usage(written, backend, destination)
         report.checks = ["NOT run, so the file was not compared with the model"]
         if options.check:
-            report.checks = _check(source, file, written, given, options)
+            reading = check_reading(path, original, given, options.tolerance)
+            report.checks = reading + _check(source, file, written, given, options)
     return report
+
+
+def _quantizing(backend: Backend, options: Options) -> Backend:
+    """The pass runs before ops are lowered, so that it sees layers and not workarounds."""
+    if any(step.takes_inputs for step in catalog.resolve(options.passes or [])):
+        raise UsageError("for an int8 file, use --quantize=int8 in place of the pass quantize-int8")
+    if not options.quantize:
+        return backend
+    given = {"max-error": options.max_error, "percentile": options.percentile}
+    given |= {"only-weights": options.quantize == "weights", "int8-io": options.int8_io}
+    settings = " ".join(f"{key}={value}" for key, value in given.items() if value is not None)
+    passes = list(backend.passes)
+    passes.insert(passes.index(LOWER_OPS_FOR_FILE[0]), f"{QuantizeInt8.name}{{{settings}}}")
+    if options.quantize == "int8":
+        passes = [spec for spec in passes if spec not in backend.only_for_floats]
+    return dataclasses.replace(backend, passes=tuple(passes))
 
 
 @contextlib.contextmanager
@@ -151,6 +182,7 @@ class _Written:
     edits: Edits
     inputs: dict[str, Specs]  # Of each signature, with the state.
     state: list[str]
+    grids: dict[str, Grids]
     split: Split | None = None
 
 
@@ -171,7 +203,8 @@ def _write_whole_or_split(source: Path, file: Path, backend: Backend, options: O
             split = split_off_text(source, passes, preprocessing_folder(file), rest)
             if split is None:
                 raise
-            options = dataclasses.replace(options, passes=None)
+            inputs = split.preprocessed(read_inputs(options.inputs)) if options.quantize else None
+            options = dataclasses.replace(options, passes=None, inputs=inputs)
             written = _write(read_saved_model(rest).module, rest, file, backend, options)
     note = f"{backend.runtime.title} has no text ops, so those are in a SavedModel beside the file"
     written.report.tell_first("split", [note])
@@ -191,13 +224,19 @@ def _write(
     progress.info("writing the file")
     assert backend.write is not None
     try:
-        backend.write(module, file)
+        float_ops = backend.write(module, file)
     except EncodeError:
         raise RefusedError("the file would pass 2 GB; cut the model into parts") from None
     write_initial_state(module, state_file(file))
-    return _Written(
-        report, manager, Edits.of(module, names), specs_of(module), [*module.initial_state]
-    )
+    if options.quantize:
+        entry = next(each for each in report.passes if name_of(each.name) == QuantizeInt8.name)
+        report.show(entry)
+        if options.quantize == "int8":
+            counts = ", ".join(f"{count} {op}" for op, count in float_ops.most_common())
+            entry.notes.append(f"ops left in floats: {counts or 'none'}")
+    grids = {name: (s.input_grids, s.output_grids) for name, s in module.signatures.items()}
+    state = [*module.initial_state]
+    return _Written(report, manager, Edits.of(module, names), specs_of(module), state, grids)
 
 
 def _check(
@@ -209,15 +248,19 @@ def _check(
         name: {key: spec for key, spec in inputs.items() if key not in written.state}
         for name, inputs in (written.split or written).inputs.items()
     }
-    result, runtime = None, backend.runtime
+    result, runtime = None, taking_floats(backend.runtime, written.grids)
     if written.split:
         runtime = written.split.in_front_of(runtime, written.inputs)
     try:
         reference = Reference(source, common_specs(source, specs, edits), given, thorough=True)
         gc.collect()  # The original is unloaded before the file is opened.
         opener = functools.partial(open_file, runtime, file, written.inputs)
-        result = FileCheck(reference, runtime, opener, tolerance, edits)
-        sentences = result.sentences()
+        if options.quantize:
+            limit = DEFAULT_MAX_ERROR if options.max_error is None else options.max_error
+            sentences = measure(reference, runtime, opener, limit, edits)
+        else:
+            result = FileCheck(reference, runtime, opener, tolerance, edits)
+            sentences = result.sentences()
     except CheckError as error:
         cause = str(error)
         wrong = [o for o in result.comparison.outputs if o.problem] if result else []
@@ -254,8 +297,13 @@ def _usage(written: _Written, backend: Backend, file: Path) -> str:
         lines.append("    inputs[name] = tensor.numpy()")
     else:
         lines.append(_blank_dict("inputs", fed))
-    if state:
+    input_grids, output_grids = written.grids[name]
+    for key, (step, zero) in input_grids.items():
+        integers = f"numpy.rint(inputs[{key!r}] / {step:.9g}) + {zero}"
+        lines.append(f"inputs[{key!r}] = numpy.int8(numpy.clip({integers}, -128, 127))")
+    if state or input_grids or output_grids:
         lines.insert(0, "import numpy")
+    if state:
         lines.append(f"first = numpy.load({str(state_file(file))!r})")
         lines.append(f"state = {{name: first[name] for name in {state!r}}}")
     lines.append(backend.runtime.calling.format(feed="inputs | state" if state else "inputs"))
@@ -263,4 +311,6 @@ def _usage(written: _Written, backend: Backend, file: Path) -> str:
         lines.append(
             "state = {name: outputs['next_' + name] for name in state}  # For the next call."
         )
+    for key, (step, zero) in output_grids.items():
+        lines.append(f"outputs[{key!r}] = (numpy.float32(outputs[{key!r}]) - {zero}) * {step:.9g}")
     return "\n".join(map(printable, lines))

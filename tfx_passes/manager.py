@@ -18,6 +18,7 @@ from tfx_passes.ir import Module, format_module, verify
 from tfx_passes.ir.load import paused_gc
 from tfx_passes.ir.validation import validate
 from tfx_passes.rewriting.context import Context
+from tfx_passes.rewriting.given import read_inputs
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.passes import Pass
 from tfx_passes.rewriting.report import PassReport, Report
@@ -48,6 +49,13 @@ class PassManager:
                 f"cannot skip {unknown!r}: it is no pass of the target. {suggestion(unknown, own)}"
             )
         names = {step.name for step in self.pipeline(is_live=False)}
+        self._inputs = []
+        if any(step.takes_inputs for step in self.pipeline(is_live=False)):
+            self._inputs = read_inputs(options.inputs)
+        elif options.inputs is not None and not (options.check or options.tune):
+            raise UsageError(
+                "inputs are only for the check and for calibration; add --check (check=True)"
+            )
         for unknown in sorted(set(options.dump_passes) - names):
             raise UsageError(
                 f"cannot dump {unknown!r}: it does not run. {suggestion(unknown, names)}"
@@ -116,7 +124,10 @@ class PassManager:
         self, step: Pass, number: int, module: Module, analyses: dict[type, Any]
     ) -> PassReport:
         entry, target = PassReport(str(step)), self.target.name if self.target else None
-        context = Context(module, entry, target, self.options.capacity, analyses, self.target)
+        capacity, trust = self.options.capacity, self.options.trust
+        context = Context(
+            module, entry, target, capacity, analyses, self.target, self._inputs, trust
+        )
         self._dump(module, step, f"{number:02}-{step.name}.before.txt")
         start = time.perf_counter()
         try:

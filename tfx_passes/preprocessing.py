@@ -23,6 +23,7 @@ from tfx_passes.ir.module import callees_first
 from tfx_passes.manager import PassManager
 from tfx_passes.ops import traits
 from tfx_passes.ops.state import is_variable_op
+from tfx_passes.rewriting.given import Given, feeds_for
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.passes import Pass
 
@@ -42,6 +43,18 @@ class Split:
     inputs: dict[str, Specs]
     # For each signature that was split, what its first part takes.
     taken: dict[str, list[str]]
+    passed_on: dict[str, list[str]]  # What each signature of the second part takes, but for state.
+
+    def preprocessed(self, inputs: Sequence[Given]) -> list[Given]:
+        """What the second part is fed in these calls of the whole."""
+        first = dict(zip(self.taken, TENSORFLOW.open(self.folder, [*self.taken]), strict=True))
+        found = []
+        for given in inputs:
+            for name, feed in feeds_for(given, self.inputs).items():
+                if name in first:
+                    feed |= first[name]({key: feed[key] for key in self.taken[name]})
+                found.append(Given(given.label, {k: feed[k] for k in self.passed_on[name]}))
+        return found
 
     def in_front_of(self, runtime: Runtime, file_inputs: dict[str, Specs]) -> Runtime:
         """The runtime, with TensorFlow running the first part for it."""
@@ -86,7 +99,12 @@ def split_off_text(source: Path, passes: list[Pass], front: Path, rest: Path) ->
         write_saved_model(model, folder)
     edits = Edits.of(whole, list(read_saved_model(source, skim=True).module.signatures))
     taken = {name: list(signature.inputs) for name, signature in first.module.signatures.items()}
-    return Split(front, edits, specs_of(whole), taken)
+    state = second.module.initial_state
+    passed_on = {
+        name: [key for key in signature.inputs if key not in state]
+        for name, signature in second.module.signatures.items()
+    }
+    return Split(front, edits, specs_of(whole), taken, passed_on)
 
 
 def _with_inner(node: Node) -> Iterable[Node]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,9 +57,11 @@ class Backend:
     repeats: bool = False
     # Other pipelines to the same end, the plainest first, for tuning to choose from.
     alternatives: tuple[Backend, ...] = ()
-    # For `convert`: it makes the consumer's own file, which `runtime` then opens.
-    write: Callable[[Module, Path], None] | None = None
+    # For `convert`: it makes the consumer's own file, which `runtime` then opens, and counts the
+    # file's ops that compute in floats.
+    write: Callable[[Module, Path], Counter[str]] | None = None
     has_one_signature: bool = False
+    only_for_floats: tuple[str, ...] = ()  # These passes lead to ops that have no int8 form.
     prefers_variables: bool = False  # Its converter needs far less memory for those.
 
     def pipeline(self, is_live: bool) -> list[str]:

@@ -42,3 +42,4 @@ UNFUSE_LSTMS = f"lower-ops{{ops=BlockLSTM,BlockLSTMV2,{_CUDNN_OPS}}}"
 LOWER_OPS = ("lower-ops", *SIMPLIFY, "lower-ops", "keep-assertions", "lower-ops", "prune")
 # A file gets no further folding.
 LOWER_OPS_FOR_FILE = ("unflatten-products", *LOWER_OPS, "fold-constants", "lower-ops", "prune")
+FILE_ADVICE = "add --quantize=weights"

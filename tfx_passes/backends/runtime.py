@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from tfx_passes.formats.disk.protos import read_serving_graph
+from tfx_passes.rewriting.given import Arrays
 
-Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]
 
 

@@ -20,9 +20,9 @@ from tfx_passes.errors import CheckError, Error
 from tfx_passes.formats.disk.outputs import state_file
 from tfx_passes.formats.saved_model.model import (
     read_saved_model,
-    write_initial_state,
     write_saved_model,
 )
+from tfx_passes.formats.saved_model.state import write_initial_state
 from tfx_passes.ir import region_of
 from tfx_passes.manager import PassManager
 

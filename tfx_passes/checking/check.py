@@ -7,9 +7,9 @@ from tfx_passes.backends import BACKENDS
 from tfx_passes.backends.tensorflow.runtime import TENSORFLOW
 from tfx_passes.checking.comparison import compare
 from tfx_passes.checking.edits import NO_EDITS, Edits
-from tfx_passes.checking.given import Given
 from tfx_passes.checking.interface import common_specs
 from tfx_passes.checking.reference import Reference
+from tfx_passes.rewriting.given import Given
 from tfx_passes.rewriting.options import Options
 
 
@@ -44,6 +44,6 @@ def failure_message(error: object, options: Options, edits: Edits) -> str:
     message = f"the check failed, so nothing was written: {error}"
     if options.capacity:
         message += f"; if the calls exceed capacity {options.capacity}, give other --inputs"
-    if edits.departures:
+    if edits.departures and not options.quantize:
         message += f"; a pass changes results on purpose, so set --tolerance: {edits.departures[0]}"
     return message

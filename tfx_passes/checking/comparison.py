@@ -12,11 +12,11 @@ from tfx_passes.backends.runtime import Runtime
 from tfx_passes.checking.consumers import CONSUMERS, Arrays, CarryingState, StatefulModel
 from tfx_passes.checking.difference import difference, has_values, type_name
 from tfx_passes.checking.edits import NO_EDITS, Edits
-from tfx_passes.checking.given import Inputs, read_inputs
 from tfx_passes.checking.interface import common_specs
 from tfx_passes.checking.reference import Call, OutputKey, Reference, progress
 from tfx_passes.errors import CheckError, UsageError, cause_of
 from tfx_passes.formats.saved_model.model import read_saved_model
+from tfx_passes.rewriting.given import Inputs, read_inputs
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from tfx_passes.errors import UsageError, suggestion
 from tfx_passes.formats.disk.locating import for_tensorflow
 from tfx_passes.formats.disk.outputs import state_file
 from tfx_passes.formats.disk.protos import read_serving_graph
-from tfx_passes.formats.saved_model.model import INITIAL_STATE_FILE
+from tfx_passes.formats.saved_model.state import INITIAL_STATE_FILE, read_state
 
 DEFAULT_SIGNATURE = "serving_default"
 CONSUMERS = {backend.runtime.name: backend.runtime for backend in BACKENDS.values()}
@@ -89,15 +89,8 @@ class StatefulModel(CarryingState):
 def open_file(runtime: Runtime, file: Path, inputs: Mapping[str, Iterable[str]]) -> CarryingState:
     """A file of ``convert``, given the names of each signature's inputs."""
     runs = dict(zip(inputs, runtime.open(file, list(inputs)), strict=True))
-    return CarryingState(runs, inputs, _read_state(state_file(file)))
+    return CarryingState(runs, inputs, read_state(state_file(file)))
 
 
 def read_initial_state(path: Path) -> Arrays:
-    return _read_state(path / INITIAL_STATE_FILE)
-
-
-def _read_state(file: Path) -> Arrays:
-    if not file.exists():
-        return {}
-    with np.load(file) as archive:
-        return dict(archive)
+    return read_state(path / INITIAL_STATE_FILE)

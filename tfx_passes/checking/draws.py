@@ -12,8 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.checking.consumers import Arrays
-
-Specs = dict[str, tf.TensorSpec]
+from tfx_passes.rewriting.given import Specs
 
 # For each call, the size of a dynamic dimension by its axis. Ones expose mistakes in broadcasting.
 _SIZES = ((2, 5, 3, 4), (1, 1, 1, 1), (3, 8, 6, 2), (4, 3, 7, 5), (9, 12, 10, 11), (2, 41, 13, 9))

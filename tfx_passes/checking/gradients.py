@@ -17,9 +17,9 @@ from gradients.checking.subjects import is_differentiable
 from tfx_passes.backends.tensorflow.runtime import load
 from tfx_passes.checking import draws
 from tfx_passes.checking.consumers import Arrays
-from tfx_passes.checking.given import Inputs, feeds_for, read_inputs
 from tfx_passes.errors import ModelError, UsageError, cause_of, printable, suggestion
 from tfx_passes.formats.disk.protos import read_serving_graph
+from tfx_passes.rewriting.given import Inputs, feeds_for, read_inputs
 
 progress = logging.getLogger("tfx_passes")
 _REJECTIONS = (tf.errors.OpError, ValueError, TypeError)

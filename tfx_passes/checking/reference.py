@@ -14,9 +14,9 @@ from tfx_passes.checking import draws
 from tfx_passes.checking.consumers import Arrays, StatefulModel
 from tfx_passes.checking.difference import difference, has_values
 from tfx_passes.checking.draws import Specs
-from tfx_passes.checking.given import Given, feeds_for
 from tfx_passes.checking.interface import has_hidden_state, random_ops
 from tfx_passes.errors import CheckError, UsageError, cause_of
+from tfx_passes.rewriting.given import Given, feeds_for
 
 progress = logging.getLogger("tfx_passes")
 OutputKey = tuple[str, str]  # A signature and one of its outputs.
@@ -57,6 +57,7 @@ class Reference:
             for item in given
             for signature, feed in feeds_for(item, specs).items()
         ]
+        self.given = len(self.calls)  # These come first.
         progress.info("running %s", path)
         model, start = self._open(), time.monotonic()
         self.answers = [self._answer_given(model, call) for call in self.calls]
@@ -97,7 +98,6 @@ class Reference:
                     f"input {key!r} of signature {name!r} is a {specs[key].dtype.name}, which "
                     "cannot be drawn at random; give real inputs with --inputs=FILE.npz"
                 )
-        given = len(self.calls)
         for number in range(count):
             for name, specs in signatures.items():
                 progress.info("running the original on seeded call %d of %d", number + 1, count)
@@ -105,7 +105,7 @@ class Reference:
                     cause := self._draw_call(model, name, specs, number)
                 ):
                     causes[name] = cause if cause == _ENDLESS else causes.get(name, cause)
-        for name in sorted(causes.keys() - {call.signature for call in self.calls[given:]}):
+        for name in sorted(causes.keys() - {call.signature for call in self.calls[self.given :]}):
             rejection = (
                 f"signature {name!r} of {str(self.path)!r} itself rejects every seeded input"
             )

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tfx_passes.checking.comparison import compare
-from tfx_passes.checking.given import Given
 from tfx_passes.checking.interface import common_specs
 from tfx_passes.checking.reference import Reference
 from tfx_passes.checking.timing import latencies
 from tfx_passes.errors import CheckError, RefusedError
 from tfx_passes.manager import PassManager
+from tfx_passes.rewriting.given import Given
 from tfx_passes.rewriting.report import PassReport, Report
 
 # A smaller gain may be noise, and the cost model's choice also suits inputs that were not timed.

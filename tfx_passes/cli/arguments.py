@@ -85,6 +85,23 @@ FLAGS = {
         "X",
         "The relative error to allow when comparing. Default: 1e-4, more for 16-bit outputs.",
     ),
+    "quantize": Flag(
+        flags.DEFINE_string,
+        "weights|int8",
+        "Store the weights as int8, or also compute in int8, calibrated on the --inputs.",
+    ),
+    "max-error": Flag(
+        flags.DEFINE_float,
+        "X",
+        "Keep the worst layers in floats until each output's relative error is at most this. "
+        "Default: 0.1.",
+    ),
+    "percentile": Flag(
+        flags.DEFINE_float,
+        "P",
+        "Calibrate to this percentile, such as 99.99, and not to the extremes.",
+    ),
+    "int8-io": Flag(flags.DEFINE_boolean, "", "Make the float inputs and outputs int8 too."),
     "graph-def": Flag(
         flags.DEFINE_string, "FILE.pb", "Also write the result as a single frozen GraphDef."
     ),
@@ -124,12 +141,13 @@ COMMANDS = {
     "convert": Command(
         ("IN", "OUT"),
         "Write a model as a checked .tflite or .onnx file.",
-        "IN is a SavedModel, a .keras or .h5 file, or a frozen GraphDef. The ending of the new "
-        "file OUT picks the format. Nothing is written unless the file computes the same as IN. "
-        "If the model has state, its first values go to OUT.state.npz. Text ops at its start go "
-        "to the SavedModel OUT.preprocessing.",
+        "IN is a SavedModel, a .keras, .h5 or .tflite file, or a frozen GraphDef. The ending of "
+        "the new file OUT picks the format. Nothing is written unless the file computes the same "
+        "as IN. If the model has state, its first values go to OUT.state.npz. Text ops at its "
+        "start go to the SavedModel OUT.preprocessing.",
         (
             *("inputs", "tolerance", "no-check", "trust", "import", "signature"),
+            *("quantize", "max-error", "percentile", "int8-io"),
             *("passes", "capacity", "report", "outputs", "load-library", "quiet", "debug"),
         ),
     ),
@@ -138,7 +156,7 @@ COMMANDS = {
         "Write a transformed copy of a SavedModel.",
         "The new folder OUT appears whole or not at all, and IN is never changed. With neither "
         "--target nor --passes, the target is tf. IN may also be a folder of numbered versions, a "
-        ".keras or .h5 file, or a frozen GraphDef.",
+        ".keras, .h5 or .tflite file, or a frozen GraphDef.",
         (
             *("target", "passes", "skip", "allow-ops", "capacity"),
             *("check", "tune", "inputs", "tolerance"),

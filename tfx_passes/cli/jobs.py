@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from tfx_passes.api import transform_into
 from tfx_passes.checking.comparison import compare_models
 from tfx_passes.checking.gradients import check_saved_model
 from tfx_passes.checking.layers import compare_layers
+from tfx_passes.checking.reading import check_reading
 from tfx_passes.checking.reference import Call
 from tfx_passes.checking.timing import latencies
 from tfx_passes.cli import manual
@@ -24,6 +26,7 @@ from tfx_passes.formats.sources import as_saved_model, takes_outputs
 from tfx_passes.manager import PassManager
 from tfx_passes.pages.model_page import model_page
 from tfx_passes.pages.text import describe_model
+from tfx_passes.rewriting.given import read_inputs
 from tfx_passes.rewriting.options import Options
 from tfx_passes.rewriting.report import Report, columns
 
@@ -69,7 +72,10 @@ def compare(
     """The table of outputs, and why the models do not count as equal."""
     theirs = outputs if outputs and takes_outputs(second) else ()
     with as_saved_model(first, outputs or ()) as (a, _), as_saved_model(second, theirs) as (b, _):
-        return _compare(a, b, **options)
+        given, tolerance = read_inputs(options["inputs"]), options["tolerance"]
+        table, failure = _compare(a, b, **options)
+        read = (check_reading(*pair, given, tolerance) for pair in ((first, a), (second, b)))
+        return "\n".join([table, *itertools.chain(*read)]), failure
 
 
 def _compare(

@@ -106,7 +106,7 @@ def _convert(
     **flags: Any,
 ) -> None:
     ending_of(output)
-    if no_check and (flags["inputs"] or flags["tolerance"] is not None):
+    if no_check and (flags["tolerance"] is not None or (flags["inputs"] and not flags["quantize"])):
         raise UsageError("--inputs and --tolerance are only for the check; leave out --no-check")
     options = Options(check=not no_check, **flags)
     with staged_conversion(locate(source), output, report) as staged:

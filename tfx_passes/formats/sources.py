@@ -11,18 +11,19 @@ from tfx_passes.formats.disk.locating import locate
 from tfx_passes.formats.format import FileFormat
 from tfx_passes.formats.graph_def.file import GraphDefFile
 from tfx_passes.formats.keras_file import KerasFile
+from tfx_passes.formats.tflite.file import TfliteFile
 
-FILE_FORMATS: tuple[FileFormat, ...] = (GraphDefFile(), KerasFile())
+FILE_FORMATS: tuple[FileFormat, ...] = (GraphDefFile(), KerasFile(), TfliteFile())
 
 
-def _format_of(source: Path) -> FileFormat | None:
+def format_of(source: Path) -> FileFormat | None:
     """None for a SavedModel, and for what is no model at all."""
     suffix = source.suffix.lower() if os.path.isfile(source) else ""
     return next((kind for kind in FILE_FORMATS if suffix in kind.suffixes), None)
 
 
 def takes_outputs(path: str | os.PathLike[str]) -> bool:
-    kind = _format_of(locate(path))
+    kind = format_of(locate(path))
     return kind is not None and kind.takes_outputs
 
 
@@ -34,7 +35,7 @@ def as_saved_model(
     source = locate(path)
     if outputs and not takes_outputs(source):
         raise UsageError("outputs are only for a GraphDef file; to cut a model, use the pass 'cut'")
-    if kind := _format_of(source):
+    if kind := format_of(source):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, source.name)
             yield folder, kind.export(source, folder, outputs, trust)

@@ -1,7 +1,7 @@
 """Asking TensorFlow about a single op: the shapes it gives, and the values it computes."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -66,25 +66,29 @@ def _stand_in(operand: Operand) -> tf.Tensor:
 
 def evaluate(node: Node, operands: Sequence[Tensor]) -> list[Tensor] | None:
     """Run the node's CPU kernel, or return None if it fails or there is none."""
-    definition = op_def(node.op)
-    assert definition is not None
     swell = sum(operand.nbytes - operand.stored_bytes for operand in operands)
     # A custom op that is not marked stateful may still do anything.
     if not hasattr(tf.raw_ops, node.op) or swell > _MOST_REPEATED_BYTES:
         return None
+    with eager_mode(), tf.device("/CPU:0"):
+        inputs = [tf.constant(operand.numpy(), operand.dtype) for operand in operands]
+        try:
+            results = kernel_of(node)(inputs)
+        except tf.errors.OpError:
+            return None
+        return [Tensor.of(result.numpy(), result.dtype) for result in results]
+
+
+def kernel_of(node: Node, op: str = "") -> Callable[[list[tf.Tensor]], list[tf.Tensor]]:
+    """The node as a function of eager tensors. ``op`` stands in for its own op."""
+    definition = op_def(op or node.op)
+    assert definition is not None
     attrs: list[Any] = []
     for key, value in node.attrs.items():
         if key in definition.attr_types:
             attrs += [key, _eager_attr(value)]
-    with eager_mode(), tf.device("/CPU:0"):
-        inputs = [tf.constant(operand.numpy(), operand.dtype) for operand in operands]
-        try:
-            results = quick_execute(
-                node.op.encode(), len(node.outputs), inputs, tuple(attrs) or None, eager_context()
-            )
-        except tf.errors.OpError:
-            return None
-        return [Tensor.of(result.numpy(), result.dtype) for result in results]
+    name, count, flat = (op or node.op).encode(), len(node.outputs), tuple(attrs) or None
+    return lambda inputs: quick_execute(name, count, inputs, flat, eager_context()) or []
 
 
 def _eager_attr(value: Any) -> Any:

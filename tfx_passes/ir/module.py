@@ -10,6 +10,7 @@ from tfx_passes.errors import InvalidGraphError
 from tfx_passes.ir.core import Function, Node, Value
 from tfx_passes.ir.op_defs import may_call
 from tfx_passes.ir.tensor import Tensor
+from tfx_passes.ops.grids import Grid
 
 # Loaders keep the signature names that start with this for themselves.
 RESERVED_SIGNATURES = "__saved_model_"
@@ -41,6 +42,9 @@ class Signature:
     composite_outputs: set[str] = field(default_factory=set)
     operations: list[str] = field(default_factory=list)  # TF1 outputs that name an op to run.
     origin: Origin | None = None  # Set once its names, shapes or types are edited.
+    # The float inputs and outputs that a file is to have as int8.
+    input_grids: dict[str, Grid] = field(default_factory=dict)
+    output_grids: dict[str, Grid] = field(default_factory=dict)
 
 
 @dataclass(eq=False)

@@ -16,6 +16,9 @@ FEEDS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 
 # Converters read the ranges from these, even where every operand is constant.
 QUANTIZATION_MARKS = re.compile(r"FakeQuant\w+|Dequantize|Quantize\w*|UniformDequantize")
+FAKE_QUANTIZERS = re.compile(
+    r"FakeQuantWithMinMax(Args|Vars|VarsPerChannel)|QuantizeAndDequantize(V\d)?"
+)
 
 
 # Each result entry depends only on the operands' entries at the same place. Ops of one operand

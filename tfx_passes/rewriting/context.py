@@ -1,7 +1,7 @@
 """What a pass is given: the settings, the analyses, and the place to say what it did."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -9,6 +9,7 @@ from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.ir import Function, Module, Node
+from tfx_passes.rewriting.given import Given
 from tfx_passes.rewriting.report import Declined, PassReport
 
 _T = TypeVar("_T")
@@ -30,6 +31,9 @@ class Needs:
     keeps_call: Callable[[Function], bool] = lambda callee: False
     # If its converter makes floats of quantized weights: how to get a small file all the same.
     float_weights_advice: str | None = None
+    # For a file that we write: the ops that it can have in int8.
+    int8_ops: frozenset[str] = frozenset()
+    int8_products_give_floats: bool = False
 
 
 class HasNeeds(Protocol):
@@ -53,6 +57,8 @@ class Context:
     capacity: int | None = None
     analyses: dict[type, Any] = dataclasses.field(default_factory=dict)
     backend: HasNeeds | None = None  # That of `target`.
+    inputs: Sequence[Given] = ()  # The user's, for a pass that calibrates.
+    trust: bool = False  # Such a pass may run ops that can have effects outside the model.
 
     @property
     def needs(self) -> Needs:

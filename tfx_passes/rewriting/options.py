@@ -34,6 +34,10 @@ class Options:
     tolerance: float | None = None
     trust: bool = False
     signature: str | None = None
+    quantize: str | None = None
+    max_error: float | None = None
+    percentile: float | None = None
+    int8_io: bool = False
 
     def __post_init__(self) -> None:
         for field in _LISTS_OF_NAMES:
@@ -42,8 +46,16 @@ class Options:
         capacity = self.capacity
         if capacity is not None and (type(capacity) is not int or not 0 < capacity < 2**31):
             raise UsageError(f"capacity must be a positive 32-bit integer, not {capacity!r}")
-        has_calls = self.inputs is not None or self.tolerance is not None
-        if has_calls and not (self.check or self.tune):
-            raise UsageError(
-                "inputs and a tolerance are only for the check; add --check (check=True)"
-            )
+        if self.tolerance is not None and not (self.check or self.tune):
+            raise UsageError("a tolerance is only for the check; add --check (check=True)")
+        self._check_quantization()
+
+    def _check_quantization(self) -> None:
+        if self.quantize not in (None, "weights", "int8"):
+            raise UsageError(f"quantize must be 'weights' or 'int8', not {self.quantize!r}")
+        if self.quantize != "int8" and (self.percentile is not None or self.int8_io):
+            raise UsageError("--percentile and --int8-io need --quantize=int8")
+        if not self.quantize and self.max_error is not None:
+            raise UsageError("--max-error needs --quantize; for a float file, set --tolerance")
+        if self.quantize and self.tolerance is not None:
+            raise UsageError("a quantized file is checked against --max-error, not a tolerance")

@@ -26,6 +26,8 @@ class Pass(ABC):
     precedes_gradients: ClassVar[bool] = False
     # It adds outputs or signatures for which the original has no answer.
     adds_results: ClassVar[bool] = False
+    # It runs the model on the user's inputs.
+    takes_inputs: ClassVar[bool] = False
 
     @abstractmethod
     def run(self, module: Module, context: Context) -> None:

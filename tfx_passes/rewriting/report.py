@@ -33,6 +33,8 @@ class PassReport:
     declined: list[Declined] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    # Of `quantize-int8`: by how much each layer's result is off, if only that layer is rounded.
+    errors: dict[str, float] = field(default_factory=dict)
 
     @property
     def changed(self) -> bool:
@@ -98,6 +100,12 @@ class FileReport(Report):
         self.passes.insert(0, PassReport(step, notes=notes))
         self.shown_passes += 1
 
+    def show(self, entry: PassReport) -> None:
+        """Have the text include a pass of the pipeline."""
+        self.passes.remove(entry)
+        self.passes.insert(self.shown_passes, entry)
+        self.shown_passes += 1
+
     def __str__(self) -> str:
         lines = self._between_checks(_pass_lines(self.passes[: self.shown_passes]))
         return "\n".join(map(printable, lines))
@@ -113,6 +121,12 @@ def _pass_lines(entries: list[PassReport]) -> list[str]:
         if (hidden := len(entry.declined) - _SHOWN_DECLINES) > 0:
             lines.append(f"    declined {hidden} more; the JSON report has them all")
         lines += [f"    note: {note}" for note in entry.notes]
+        worst = sorted(entry.errors.items(), key=lambda item: -item[1])
+        lines += [f"    error {error:.2g} in {name!r}" for name, error in worst[:_SHOWN_DECLINES]]
+        if (hidden := len(worst) - _SHOWN_DECLINES) > 0:
+            lines.append(
+                f"    smaller errors in {hidden} more layers; the JSON report has them all"
+            )
     return lines
 
 

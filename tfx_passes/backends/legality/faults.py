@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tfx_passes.ir import Node
+from tfx_passes.ops.grids import INT8_MARK
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 Test = Callable[[Node], object]
@@ -23,6 +24,8 @@ class Fault:
     occurs: Test
     # A rule like those in `lowerings`. Without one, the op's general lowering is used.
     workaround: Callable[..., Any] | None = None
+    # It shows only on NaN, infinity or huge numbers, which an op in int8 never meets.
+    needs_extremes: bool = False
 
     @property
     def mark(self) -> bytes | None:
@@ -45,17 +48,24 @@ class Faults:
         self.distrusted: dict[str, set[str]] = defaultdict(set)
 
     def add(
-        self, ops: str, what: str, when: Test = always, workaround: Callable[..., Any] | None = None
+        self,
+        ops: str,
+        what: str,
+        when: Test = always,
+        workaround: Callable[..., Any] | None = None,
+        needs_extremes: bool = False,
     ) -> None:
-        fault = Fault(tuple(ops.split()), what, when, workaround)
+        fault = Fault(tuple(ops.split()), what, when, workaround, needs_extremes)
         for table, op in itertools.product(self._tables, fault.ops):
             table.by_op[op].append(fault)
 
-    def avoids(self, ops: str, what: str, when: Test = always) -> Callable[[_F], _F]:
+    def avoids(
+        self, ops: str, what: str, when: Test = always, needs_extremes: bool = False
+    ) -> Callable[[_F], _F]:
         """Enter a fault with its workaround, in which these ops count as free of that fault."""
 
         def enter(workaround: _F) -> _F:
-            self.add(ops, what, when, workaround)
+            self.add(ops, what, when, workaround, needs_extremes)
             return workaround
 
         return enter
@@ -67,6 +77,8 @@ class Faults:
 
     def of(self, node: Node) -> Fault | None:
         for fault in self.by_op.get(node.op, ()):
+            if fault.needs_extremes and INT8_MARK in node.attrs:
+                continue
             if fault.mark not in node.attrs.get(AVOIDED, ()) and fault.occurs(node):
                 return fault
         return None

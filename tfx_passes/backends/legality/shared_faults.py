@@ -151,6 +151,7 @@ def enter_common(faults: Faults) -> None:
         "gives -inf where TensorFlow gives the lowest finite number",
         may_have_minus_infinity,
         pool_with_floor,
+        needs_extremes=True,
     )
     faults.add(
         "MaxPool3D",

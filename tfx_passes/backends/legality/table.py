@@ -10,6 +10,7 @@ from tfx_passes.backends.legality.faults import Faults
 from tfx_passes.backends.legality.forms import Form, form_of, in_words
 from tfx_passes.ir import Node, region_of
 from tfx_passes.ops import traits
+from tfx_passes.ops.grids import INT8_MARK, ROUNDING
 from tfx_passes.ops.lists import OPTIONAL_OPS, is_list_op
 from tfx_passes.ops.state import is_variable_op
 from tfx_passes.ops.tf1 import V1_CONTROL_FLOW, is_v1_array_op
@@ -37,7 +38,7 @@ class Legality:
         """Variables, lists and control flow are left to the backend's obstacles."""
         if node.op == "Placeholder" and node.output.dtype in self.unfed:
             return f"{self.title} takes no input of {node.output.dtype.name}"
-        if is_structural(node):
+        if is_structural(node) or (node.op == ROUNDING and INT8_MARK in node.attrs):
             return None
         reason = self.rejects(node)
         if not reason and (fault := self.faults.of(node)):

@@ -48,7 +48,7 @@ ONNX = Backend(
     Needs(
         collects_by="scan_outputs",
         keeps_table=lambda table: table.attrs["key_dtype"] is tf.string,
-        float_weights_advice="quantize the .onnx file with onnxruntime.quantization",
+        float_weights_advice="use convert --quantize=weights",
     ),
     folds=True,
     only_for_stored_models=ONLY_FOR_STORED_MODELS,

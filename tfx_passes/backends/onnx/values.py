@@ -133,7 +133,9 @@ def _may_average_nothing(node: Node) -> bool:
     return not all(shape[int(axis)] for axis in (range(shape.rank) if axes is None else axes))
 
 
-@KERNELS.avoids("Mean", "gives 0 for the mean of nothing", _may_average_nothing)
+@KERNELS.avoids(
+    "Mean", "gives 0 for the mean of nothing", _may_average_nothing, needs_extremes=True
+)
 def mean_or_nan(x: tf.Tensor, axes: tf.Tensor, keep_dims: bool) -> tf.Tensor:
     count = tf.cast(tf.minimum(tf.size(x), 1), x.dtype)
     return tf.reduce_mean(x, axes, keep_dims) / count

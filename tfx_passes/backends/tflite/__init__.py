@@ -41,7 +41,7 @@ TFLITE = Backend(
     LEGALITY,
     Needs(
         scatters_well=False,
-        float_weights_advice="set converter.optimizations = [tf.lite.Optimize.DEFAULT]",
+        float_weights_advice="use convert --quantize=weights",
     ),
     folds=True,
     prefers_variables=True,

@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.backends.runtime import Arrays, Run, Runtime, tags_of
+from tfx_passes.formats.tflite.file import entries_of
+from tfx_passes.formats.tflite.flatbuffer import Entry, Flatbuffer
 
 
 def _open(path: Path, signatures: Sequence[str]) -> list[Run]:
@@ -25,6 +27,9 @@ def _open_file(file: Path, signatures: Sequence[str]) -> list[Run]:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_path=str(file))
+    if not interpreter.get_signature_list():
+        (entry,) = entries_of(Flatbuffer(file.read_bytes())).values()
+        return [functools.partial(_run_without_signature, interpreter, entry)]
     return [functools.partial(_run, interpreter, name) for name in signatures]
 
 
@@ -42,6 +47,18 @@ def _run(interpreter: Any, signature: str, feed: Arrays) -> Arrays:
         else interpreter.get_tensor(output["index"], runner._subgraph_index)
         for name, output in runner.get_output_details().items()
     }
+
+
+def _run_without_signature(interpreter: Any, entry: Entry, feed: Arrays) -> Arrays:
+    """Under the names that the tensors get when the file is read."""
+    index_of = entry.subgraph.slots.index
+    for name, slot in entry.inputs.items():
+        interpreter.resize_tensor_input(index_of(slot), np.shape(feed[name]))
+    interpreter.allocate_tensors()
+    for name, slot in entry.inputs.items():
+        interpreter.set_tensor(index_of(slot), _as_input(feed[name]))
+    interpreter.invoke()
+    return {name: interpreter.get_tensor(index_of(slot)) for name, slot in entry.outputs.items()}
 
 
 def _as_input(value: Any) -> Any:

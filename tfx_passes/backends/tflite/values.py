@@ -23,7 +23,9 @@ def _is_left_to_own_kernel(node: Node) -> bool:
     )
 
 
-KERNELS.add("MaxPool", "makes an infinite result finite", _is_left_to_own_kernel)
+KERNELS.add(
+    "MaxPool", "makes an infinite result finite", _is_left_to_own_kernel, needs_extremes=True
+)
 shared.enter_common(KERNELS)
 KERNELS.add("Maximum Minimum", "passes over NaN", shared.may_lose_nan, shared.extreme_by_select)
 
@@ -85,7 +87,7 @@ def _may_be_huge(node: Node) -> bool:
     return not range_of(node.inputs[0]).is_within(-1e3, 1e3)
 
 
-@KERNELS.avoids("Sigmoid", "gives NaN for huge numbers", _may_be_huge)
+@KERNELS.avoids("Sigmoid", "gives NaN for huge numbers", _may_be_huge, needs_extremes=True)
 def bounded_sigmoid(x: tf.Tensor) -> tf.Tensor:
     return tf.sigmoid(clip(x, -200, 200))
 
@@ -97,7 +99,12 @@ def on_seven_axes(x: tf.Tensor, op: str) -> tf.Tensor:
     return tf.reshape(getattr(tf.raw_ops, op)(x=flat), tf.shape(x))
 
 
-@KERNELS.avoids("AvgPool", "makes NaN and infinities the largest numbers", _is_computed_late)
+@KERNELS.avoids(
+    "AvgPool",
+    "makes NaN and infinities the largest numbers",
+    _is_computed_late,
+    needs_extremes=True,
+)
 def pool_both_signs(x: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
     """The two results are opposites, unless both were NaN."""
     result, opposite = (unclamped(y, op=op, attrs=attrs) for y in (x, -x))
@@ -127,7 +134,10 @@ def _has_spare_taps(node: Node) -> bool:
 
 
 @KERNELS.avoids(
-    "Conv2D DepthwiseConv2dNative", "spreads a NaN beyond the windows that hold it", _has_spare_taps
+    "Conv2D DepthwiseConv2dNative",
+    "spreads a NaN beyond the windows that hold it",
+    _has_spare_taps,
+    needs_extremes=True,
 )
 def tap_by_tap(x: tf.Tensor, kernel: tf.Tensor, attrs: AttrKey) -> tf.Tensor:
     options, (height, width, *_) = dict(attrs), kernel.shape
@@ -163,6 +173,7 @@ def _runs_without_xnnpack(node: Node) -> bool:
     f"{shared.FILTERED} BatchMatMul BatchMatMulV2 BatchMatMulV3 MatMul Pow",
     "makes an infinite result finite",
     _runs_without_xnnpack,
+    needs_extremes=True,
 )
 def unclamped(*operands: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
     (result,) = same_op(op, attrs, operands)

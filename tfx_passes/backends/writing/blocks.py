@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,8 @@ import tensorflow as tf
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Call, Function, Module, Node, Signature, Tensor, Value, region_of
 from tfx_passes.ir.core import Spec
+from tfx_passes.ops.grids import Grid
+from tfx_passes.passes.quantization.rounding import RoundedTensor
 from tfx_passes.rewriting.patterns import Op
 
 # It takes the block, the node and the operands' wires, and gives a wire for each result.
@@ -31,6 +33,9 @@ class Wire:
     name: str = ""
     constant: Tensor | None = None
     order: tuple[int, ...] | None = None  # The constant is stored with its axes in this order.
+    grid: Grid | None = None  # What its integers stand for.
+    steps: np.ndarray | None = None  # The same for integer weights, in a shape that broadcasts.
+    integers: Wire | None = None  # The same tensor in eight bits, if the file has that.
 
     @classmethod
     def of(cls, value: Any, dtype: tf.DType | None = None) -> Wire:
@@ -39,7 +44,9 @@ class Wire:
 
     def array(self) -> np.ndarray:
         assert self.constant is not None
-        array = self.constant.numpy()
+        return self._laid_out(self.constant.numpy())
+
+    def _laid_out(self, array: np.ndarray) -> np.ndarray:
         return (array.transpose(self.order) if self.order else array).reshape(self.shape.as_list())
 
     def numbers(self) -> list[Any]:
@@ -51,6 +58,21 @@ class Wire:
         dims = [self.shape[axis] for axis in order or ()] if shape is None else shape
         axes = tuple(order) if order else None
         return Wire(self.dtype, tf.TensorShape(dims), self.name, self.constant, axes)
+
+    @property
+    def is_rounded(self) -> bool:
+        return isinstance(self.constant, RoundedTensor)
+
+    def as_stored(self) -> Wire:
+        """The int8 weights of a constant that ``is_rounded``."""
+        assert isinstance(self.constant, RoundedTensor)
+        rounded = self.constant.rounded
+        steps = self._laid_out(np.broadcast_to(rounded.scales, rounded.integers.shape))
+        for axis in range(steps.ndim):
+            if (steps == (first := steps.take([0], axis))).all():
+                steps = first
+        integers = Tensor.of(self._laid_out(rounded.integers))
+        return Wire(tf.int8, self.shape, self.name, integers, steps=steps)
 
     def content(self) -> object:
         """Equal for constants whose bytes in the file are the same."""
@@ -78,8 +100,17 @@ class Step:
                 yield from step.reads()
 
 
+class Int8Spelling(NamedTuple):
+    """How a kind of file goes between floats and int8."""
+
+    to_integers: Callable[[Block, Wire, Grid], Wire]
+    to_floats: Callable[[Block, Wire], Wire]  # Of a wire with a grid, or with steps.
+
+
 class Emitters:
     """How one kind of file spells TensorFlow's ops."""
+
+    int8: Int8Spelling
 
     def __init__(self, index_dtype: tf.DType, copy: Callable[[Block, Wire], Wire]) -> None:
         self.index_dtype, self.copy = index_dtype, copy
@@ -114,6 +145,7 @@ class Block:
         self.inputs: list[Wire] = []
         self.steps: list[Step] = []
         self.outputs: list[Wire] = []
+        self.wires: dict[Value, Wire] = {}  # Of the function whose node is being emitted.
 
     def inner(self, inputs: Iterable[Spec] = ()) -> Block:
         block = Block(self.emitters, self.module, self.shared)
@@ -176,7 +208,7 @@ class Block:
         return wire
 
     def _emit(self, node: Node, wires: dict[Value, Wire]) -> list[Wire]:
-        operands = [wires[value] for value in node.inputs]
+        operands, self.wires = [wires[value] for value in node.inputs], wires
         if node.op == "Const":
             return [Wire.of(node.attrs["value"])]
         if node.op in _ALIASES:
@@ -202,7 +234,7 @@ class Block:
         for slot, wire in enumerate(outputs):
             if wire not in free and not (may_hand_on and wire is self.inputs[slot]):
                 original, wire = wire, self.emitters.copy(self, wire)
-                wire.name, wire.shape = original.name, original.shape
+                wire.name, wire.shape, wire.grid = original.name, original.shape, original.grid
             free.discard(wire)
             self.outputs.append(wire)
         needed, kept = set(self.outputs), []
@@ -217,17 +249,38 @@ class Block:
                 )
             needed.update(step.reads())
             kept.append(step)
-        self.steps = kept[::-1]
+        self.steps = []
+        floats: dict[object, Wire] = {}
+        for step in reversed(kept):
+            for slot, weights in enumerate(step.inputs):
+                if weights and weights.is_rounded:
+                    key = weights.content(), tuple(weights.shape)
+                    if key not in floats:
+                        floats[key] = self.emitters.int8.to_floats(self, weights.as_stored())
+                    step.inputs[slot] = floats[key]
+            self.steps.append(step)
         return self
+
+    def all_steps(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield step
+            for block in step.blocks():
+                yield from block.all_steps()
 
     def signature(self, signature: Signature) -> Block:
         """An inner block whose inputs and outputs have the signature's names, in its order."""
         block = self.inner(value.spec for value in signature.inputs.values())
-        for key, wire in zip(signature.inputs, block.inputs, strict=True):
-            wire.name = key
+        fed, int8 = {}, self.emitters.int8
+        for (key, value), wire in zip(signature.inputs.items(), block.inputs, strict=True):
+            wire.name, wire.grid = key, signature.input_grids.get(key)
+            if wire.grid:
+                wire.dtype = tf.int8
+            fed[value] = int8.to_floats(block, wire) if wire.grid else wire
         outputs = self.module.outputs_of(signature)
-        fed = dict(zip(signature.inputs.values(), block.inputs, strict=True))
-        block.finish(block.compute(list(outputs.values()), fed))
+        results = dict(zip(outputs, block.compute(list(outputs.values()), fed), strict=True))
+        for key, grid in signature.output_grids.items():
+            results[key] = int8.to_integers(block, results[key], grid)
+        block.finish(list(results.values()))
         for key, wire in zip(outputs, block.outputs, strict=True):
             wire.name = key
         return block

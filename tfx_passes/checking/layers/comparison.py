@@ -12,13 +12,13 @@ import tensorflow as tf
 from tfx_passes.checking.comparison import check_tolerance
 from tfx_passes.checking.consumers import Arrays, StatefulModel
 from tfx_passes.checking.difference import difference, is_inexact
-from tfx_passes.checking.given import Inputs, read_inputs
 from tfx_passes.checking.interface import common_specs
 from tfx_passes.checking.layers.matching import Tensors, is_worth_comparing, match, short_name
 from tfx_passes.checking.layers.probes import Probed
 from tfx_passes.checking.reference import Call, Reference, progress
 from tfx_passes.errors import CheckError, cause_of
 from tfx_passes.ir import Value
+from tfx_passes.rewriting.given import Inputs, read_inputs
 from tfx_passes.rewriting.report import columns
 
 

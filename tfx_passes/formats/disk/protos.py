@@ -40,7 +40,8 @@ def read_serving_graph(folder: Path) -> tuple[Any, Any]:
     if (file := graph_file(folder)) is None:
         raise ModelError(
             f"{str(folder)!r} is not a SavedModel: it has no saved_model.pb; give the folder that "
-            "tf.saved_model.save or model.export wrote, or a .keras, .h5, .pb or .pbtxt file"
+            "tf.saved_model.save or model.export wrote, or a .keras, .h5, .tflite, .pb or "
+            ".pbtxt file"
         )
     proto = read_message(file, saved_model_pb2.SavedModel())
     graphs = list(proto.meta_graphs)

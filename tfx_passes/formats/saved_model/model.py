@@ -1,12 +1,10 @@
 """SavedModels in and out, by editing their protos. None of the model's code is run."""
 
 import os
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError, EncodeError
 
@@ -29,6 +27,11 @@ from tfx_passes.formats.saved_model.objects import update_objects
 from tfx_passes.formats.saved_model.retyping import make_float32
 from tfx_passes.formats.saved_model.saver import Saver
 from tfx_passes.formats.saved_model.shared_constants import share_constants, unshare_constants
+from tfx_passes.formats.saved_model.state import (
+    INITIAL_STATE_FILE,
+    attach_initial_state,
+    write_initial_state,
+)
 from tfx_passes.ir import Module
 from tfx_passes.ir.attrs import declare_foreign_ops
 from tfx_passes.ir.clone import separate_control_flow
@@ -38,7 +41,6 @@ from tfx_passes.ir.regions import STATEFUL_VARIANT
 from tfx_passes.ir.save import save_graph
 from tfx_passes.ir.validation import validate
 
-INITIAL_STATE_FILE = Path("assets.extra", "initial_state.npz")
 _WARM_UP_FILE = Path("assets.extra", "tf_serving_warmup_requests")
 _GRAPH_FILE = GRAPH_FILES[0]
 _FINGERPRINT_FILE = "fingerprint.pb"
@@ -65,6 +67,7 @@ def read_saved_model(path: str | os.PathLike[str], skim: bool = False) -> SavedM
         validate(named.module, skim)
         attach_interface(named, meta_graph)
         _attach_assets(folder, meta_graph, named)
+        attach_initial_state(named.module, folder / INITIAL_STATE_FILE)
         checkpoint = None
         if meta_graph.saver_def.restore_op_name:
             checkpoint = Checkpoint(folder)
@@ -179,19 +182,6 @@ def _drop_other_meta_graphs(model: SavedModel) -> None:
     for index in reversed(range(len(graphs))):
         if graphs[index] is not model.meta_graph:
             del graphs[index]
-
-
-def write_initial_state(module: Module, path: Path) -> None:
-    if module.initial_state:
-        path.parent.mkdir(exist_ok=True)
-        # np.savez takes the names as keywords, some of which are its own.
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, tensor in module.initial_state.items():
-                array = (
-                    tensor.numpy().astype(bytes) if tensor.dtype == tf.string else tensor.numpy()
-                )
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, array)
 
 
 def _describe_ops(module: Module, info: Any) -> None:

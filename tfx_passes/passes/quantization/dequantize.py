@@ -1,6 +1,5 @@
 """The ``dequantize`` pass."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,8 +11,6 @@ from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass
 from tfx_passes.rewriting.passes import structured_functions
 from tfx_passes.rewriting.patterns import Op
-
-_FAKE = re.compile(r"FakeQuantWithMinMax(Args|Vars|VarsPerChannel)|QuantizeAndDequantize(V\d)?")
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,7 @@ class Dequantize(RulePass):
 
     def _takes(self, node: Node) -> bool:
         return node.op in traits.DEQUANTIZERS or (
-            self.fake_quant and bool(_FAKE.fullmatch(node.op))
+            self.fake_quant and bool(traits.FAKE_QUANTIZERS.fullmatch(node.op))
         )
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.variables import variable_uses
-from tfx_passes.ir import Builder, Function, Loop, Module, Node, Tensor, Value, format_type
+from tfx_passes.ir import Module, Node, Tensor, Value, format_type
 from tfx_passes.passes.cleanup.keep_signatures import (
     reduce_to_signatures,
     running_nodes,
@@ -16,7 +16,8 @@ from tfx_passes.passes.cleanup.keep_signatures import (
 )
 from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.passes.quantization.channels import Axes
-from tfx_passes.passes.quantization.rounding import Rounded, round_to_int8
+from tfx_passes.passes.quantization.rounding import Rounded
+from tfx_passes.passes.quantization.storing import round_weight, store_as_integers
 from tfx_passes.passes.quantization.weights import find_weights
 from tfx_passes.passes.resources.freeze import Freeze
 from tfx_passes.passes.resources.obstacles import why_variables_stay
@@ -62,7 +63,7 @@ class QuantizeWeights(Pass):
                         taken.append(node)
         calls, before, after = CallGraph(module), 0, 0
         for tensor, constants in _copies(taken).items():
-            rounded = _round(tensor, set().union(*(weights[value] for value in constants)))
+            rounded = round_weight(tensor, set().union(*(weights[value] for value in constants)))
             if isinstance(rounded, str):
                 context.declined(constants[0].node, rounded)
                 continue
@@ -70,7 +71,7 @@ class QuantizeWeights(Pass):
             context.note(_describe(constants[0], rounded))
             before += tensor.stored_bytes
             after += rounded.nbytes
-            _replace([value.node for value in constants], rounded, calls)
+            store_as_integers([value.node for value in constants], rounded, calls)
         if before:
             module.departures.append("the weights are rounded to int8")
             context.note(
@@ -102,7 +103,7 @@ class QuantizeWeights(Pass):
                 tensors[variable.handle] = variable.value
         reasons = {}
         for value, tensor in tensors.items():
-            if isinstance(rounded := _round(tensor, weights[value]), Rounded):
+            if isinstance(rounded := round_weight(tensor, weights[value]), Rounded):
                 return True
             reasons[value.node] = rounded
         for node, reason in reasons.items():
@@ -147,49 +148,8 @@ def _copies(constants: list[Node]) -> dict[Tensor, list[Value]]:
     return found
 
 
-def _round(tensor: Tensor, choices: set[Axes]) -> Rounded | str:
-    """The integers, or why the weight stays as it is."""
-    array = tensor.numpy()
-    if not np.isfinite(array).all():
-        return "it holds NaN or infinity, which int8 cannot"
-    rounded = round_to_int8(array, choices)
-    if not rounded.error <= rounded.magnitude / 100:  # Rounding alone gives 1/254.
-        return "its entries are too large or too small for float32 scales"
-    if rounded.nbytes >= tensor.stored_bytes:
-        return "its integers and scales would take no less room than it does"
-    return rounded
-
-
 def _describe(constant: Value, rounded: Rounded) -> str:
     return (
         f"{constant.node.name!r} {format_type(*constant.spec)}, {rounded.scales.size} channels: "
         f"largest error {rounded.error:.2g}, in entries up to {rounded.magnitude:.2g}"
     )
-
-
-def _replace(constants: list[Node], rounded: Rounded, calls: CallGraph) -> None:
-    """The ``constants`` hold the same tensor. They get it from a common caller, if any."""
-    made: dict[Function, Value] = {}
-    for node in constants:
-        regions = list(calls.enclosing(node.function))
-        while regions and len(constants) == 1 and not isinstance(regions[-1], Loop):
-            regions.pop()
-        functions = [node.function, *(region.node.function for region in regions)]
-        home = functions.pop()
-        if home not in made:
-            builder = Builder(home, node.name, "" if regions else node.device)
-            made[home] = _dequantized(builder, rounded, node.output.dtype)
-        value = made[home]
-        for region in reversed(regions):
-            value = functions.pop().params[region.capture(value)]
-        copy = Builder.replacing(node).identity(value)
-        copy.node.name = node.name
-        node.replace_with([copy])
-
-
-def _dequantized(builder: Builder, rounded: Rounded, dtype: tf.DType) -> Value:
-    """Dequantize's own per-channel form is several times slower, and XLA rejects it."""
-    integers = builder.constant(Tensor(tf.qint8, rounded.integers.shape, lambda: rounded.integers))
-    # With the whole range of the type, it gives the integers themselves.
-    floats = builder.op("Dequantize", integers, builder.constant(-128.0), builder.constant(127.0))
-    return builder.cast(builder.op("Mul", floats, builder.constant(rounded.scales)), dtype)

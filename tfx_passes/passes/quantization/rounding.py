@@ -4,7 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+import tensorflow as tf
 
+from tfx_passes.ir import Tensor
 from tfx_passes.passes.quantization.channels import Axes
 
 _STEPS = 127  # Symmetric, so that zero stays zero.
@@ -30,18 +32,37 @@ class Rounded:
         return self.integers.nbytes + self.scales.nbytes
 
 
+class RoundedTensor(Tensor):
+    """To passes it is a float32 constant. The writer of a file stores its integers."""
+
+    __slots__ = ("rounded",)
+
+    def __init__(self, rounded: Rounded) -> None:
+        integers, scales = rounded.integers, rounded.scales
+        super().__init__(tf.float32, integers.shape, lambda: integers.astype(np.float32) * scales)
+        self.rounded = rounded
+
+
 def round_to_int8(weight: np.ndarray, choices: Collection[Axes]) -> Rounded:
     """Round a finite array along the best of ``choices``."""
-    exact = weight.astype(np.float64 if weight.dtype == np.float64 else np.float32, copy=False)
-    magnitudes = np.abs(exact)
+    magnitudes = np.abs(_widened(weight))
     with np.errstate(over="ignore", invalid="ignore"):  # The error then says so.
         candidates = (_peaks(magnitudes, axes) for axes in _spelled(choices, weight.ndim))
         peaks = min(candidates, key=lambda candidate: _cost(candidate, weight.size))
-        scales = np.maximum((peaks / _STEPS).astype(np.float32), _SMALLEST_SCALE)
-        integers = np.rint(exact / scales).astype(np.int8)
+        return round_by(weight, np.maximum((peaks / _STEPS).astype(np.float32), _SMALLEST_SCALE))
+
+
+def round_by(weight: np.ndarray, scales: np.ndarray, dtype: type = np.int8) -> Rounded:
+    exact = _widened(weight)
+    with np.errstate(over="ignore", invalid="ignore"):
+        integers = np.rint(exact / scales).astype(dtype)
         restored = (integers * scales).astype(weight.dtype, copy=False)
         error = np.abs(restored.astype(exact.dtype, copy=False) - exact).max()
-    return Rounded(integers, scales, float(error), float(peaks.max()))
+    return Rounded(integers, scales, float(error), float(np.abs(exact).max()))
+
+
+def _widened(weight: np.ndarray) -> np.ndarray:
+    return weight.astype(np.float64 if weight.dtype == np.float64 else np.float32, copy=False)
 
 
 def _spelled(choices: Collection[Axes], rank: int) -> list[tuple[int, ...]]:

@@ -5,8 +5,9 @@ from tfx_passes.backends.onnx import ONNX
 from tfx_passes.backends.onnx.file.legality import LEGALITY
 from tfx_passes.backends.onnx.file.serialize import OPSET, write_onnx
 from tfx_passes.backends.onnx.runtime import ONNXRUNTIME_ON_FILE
-from tfx_passes.backends.pieces import LOWER_LISTS, LOWER_OPS_FOR_FILE
+from tfx_passes.backends.pieces import FILE_ADVICE, LOWER_LISTS, LOWER_OPS_FOR_FILE
 from tfx_passes.backends.tensorflow.frozen import FREEZE_FOR_CONVERTER
+from tfx_passes.passes.quantization.layers import LAYER_OPS
 from tfx_passes.rewriting.context import Needs
 
 ONNX_FILE = Backend(
@@ -25,8 +26,15 @@ ONNX_FILE = Backend(
     ONNXRUNTIME_ON_FILE,
     ONNX.obstacles,
     LEGALITY,
-    Needs(collects_by="scan_outputs", takes_graph_as_is=True),
+    Needs(
+        collects_by="scan_outputs",
+        takes_graph_as_is=True,
+        float_weights_advice=FILE_ADVICE,
+        int8_ops=LAYER_OPS - {"Conv2DBackpropInput"},
+        int8_products_give_floats=True,
+    ),
     required=("separate-draws", "keep-assertions"),
     write=write_onnx,
     has_one_signature=True,
+    only_for_floats=("expose-lstm-to-onnx",),
 )

@@ -1,6 +1,7 @@
 """Elementwise ops, reductions and products in ONNX."""
 
 import math
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -158,13 +159,18 @@ def _product(block: Block, node: Node, *operands: Wire) -> Wire:
     flags = [int(node.attrs[key]) for key in traits.MATRIX_PRODUCTS[node.op]]
     if node.op == "MatMul" and any(flags) and node.output.dtype.is_floating:
         return block.add("Gemm", *operands, transA=flags[0], transB=flags[1])
+    return block.add("MatMul", *turned_factors(block, node, operands))
+
+
+def turned_factors(block: Block, node: Node, operands: Sequence[Wire]) -> list[Wire]:
     factors = []
-    for x, is_transposed in zip(operands, flags, strict=True):
-        if is_transposed:
+    for x, flag in zip(operands, traits.MATRIX_PRODUCTS[node.op], strict=True):
+        if node.attrs[flag]:
             *batch, rows, columns = range(x.shape.rank or 2)
-            x = block.add("Transpose", x, perm=[*batch, columns, rows])
+            order = [*batch, columns, rows]
+            x = x.rearranged(order) if x.is_rounded else block.add("Transpose", x, perm=order)
         factors.append(x)
-    return block.add("MatMul", *factors)
+    return factors
 
 
 @emits("Range")

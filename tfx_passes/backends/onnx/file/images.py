@@ -12,7 +12,7 @@ from tfx_passes.lowerings.windows import same_padding
 from tfx_passes.ops import traits
 
 
-def _with_channels_first(
+def with_channels_first(
     block: Block, node: Node, op: str, x: Wire, *rest: Wire, **options: Any
 ) -> Wire:
     """onnxruntime removes the transposes between one such op and the next."""
@@ -51,41 +51,44 @@ def _filter(block: Block, kernel: Wire, is_depthwise: bool = False) -> Wire:
     return block.add("Reshape", block.add("Transpose", kernel, perm=[*order, *range(count)]), shape)
 
 
-@emits(traits.CONVOLUTIONS)
-def _convolve(block: Block, node: Node, x: Wire, kernel: Wire) -> Wire:
+def convolution(block: Block, node: Node, x: Wire, kernel: Wire) -> tuple[Wire, dict[str, Any]]:
+    """The filter in ONNX's layout, and the op's attributes."""
     *window, inputs, _ = kernel.shape
     is_depthwise = node.op not in traits.DENSE_CONVOLUTIONS
     channels = x.shape[-1] if x.shape.rank else None
     groups = inputs if is_depthwise else (channels or inputs) // inputs
-    weights = _filter(block, kernel, is_depthwise)
-    return _with_channels_first(
-        block, node, "Conv", x, weights, group=groups, **_geometry(node, window)
-    )
+    return _filter(block, kernel, is_depthwise), {"group": groups, **_geometry(node, window)}
+
+
+@emits(traits.CONVOLUTIONS)
+def _convolve(block: Block, node: Node, x: Wire, kernel: Wire) -> Wire:
+    weights, options = convolution(block, node, x, kernel)
+    return with_channels_first(block, node, "Conv", x, weights, **options)
 
 
 @emits(traits.TRANSPOSED_CONVOLUTIONS)
 def _convolve_back(block: Block, node: Node, shape: Wire, kernel: Wire, x: Wire) -> Wire:
     """The result is all that the windows touch; a workaround cuts any other out of that."""
     options = {key: node.attrs[key][1:-1] for key in ("strides", "dilations")}
-    return _with_channels_first(block, node, "ConvTranspose", x, _filter(block, kernel), **options)
+    return with_channels_first(block, node, "ConvTranspose", x, _filter(block, kernel), **options)
 
 
 @emits(traits.POOLS)
 def _pool(block: Block, node: Node, x: Wire) -> Wire:
     op = "MaxPool" if node.op.startswith("Max") else "AveragePool"
-    return _with_channels_first(block, node, op, x, **_geometry(node, node.attrs["ksize"][1:-1]))
+    return with_channels_first(block, node, op, x, **_geometry(node, node.attrs["ksize"][1:-1]))
 
 
 @emits(traits.DEPTH_SHUFFLES)
 def _shuffle(block: Block, node: Node, x: Wire) -> Wire:
-    return _with_channels_first(block, node, node.op, x, blocksize=node.attrs["block_size"])
+    return with_channels_first(block, node, node.op, x, blocksize=node.attrs["block_size"])
 
 
 @emits("LRN")
 def _normalise_locally(block: Block, node: Node, x: Wire) -> Wire:
     attrs, size = node.attrs, 2 * node.attrs["depth_radius"] + 1
     options = {"alpha": attrs["alpha"] * size, "beta": attrs["beta"], "bias": attrs["bias"]}
-    return _with_channels_first(block, node, "LRN", x, size=size, **options)
+    return with_channels_first(block, node, "LRN", x, size=size, **options)
 
 
 @emits("NonMaxSuppressionV4")

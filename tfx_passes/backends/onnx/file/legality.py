@@ -8,6 +8,7 @@ from tfx_passes.backends.onnx.faults import FILE_FAULTS, is_not_full_size, trans
 from tfx_passes.backends.onnx.file import (
     arithmetic,  # noqa: F401 - These enter the emitters.
     images,  # noqa: F401
+    integers,  # noqa: F401
     measured,
     movement,  # noqa: F401
     regions,  # noqa: F401

@@ -1,5 +1,6 @@
 """ONNX's LSTM op, for a loop that ``expose-lstm-to-onnx`` has approved."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +9,9 @@ import tensorflow as tf
 from tfx_passes.backends.onnx.file.emitters import cast, select, shape_of
 from tfx_passes.backends.onnx.lstm import cell_of
 from tfx_passes.backends.writing.blocks import Block, Wire
-from tfx_passes.ir import Loop, Node
+from tfx_passes.ir import Loop, Node, Tensor
 from tfx_passes.ops.lists import NATIVE_LIST_MARK
+from tfx_passes.passes.quantization.rounding import RoundedTensor
 
 
 def as_lstm(block: Block, loop: Loop, operands: Sequence[Wire]) -> dict[int, Wire]:
@@ -21,10 +23,10 @@ def as_lstm(block: Block, loop: Loop, operands: Sequence[Wire]) -> dict[int, Wir
     states = (cell.read.inputs[0], cell.write.inputs[0], of_h.inputs[0], cell.step.c)
     x, y, h, c = map(loop.body.params.index, states)
     units = of_h.inputs[1].shape[0]
-    bias = [*_gates(biased[0]), *np.zeros(4 * units)] if biased else None
+    bias = [*_gates(_weights(biased[0]).numpy()), *np.zeros(4 * units)] if biased else None
     inputs = [
         operands[x],
-        *(Wire.of(_gates(product).T[None]) for product in (of_x, of_h)),
+        *map(_matrix, (of_x, of_h)),
         bias and Wire.of([bias], tf.float32),
         None,
         *(block.add("Unsqueeze", operands[slot], [0]) for slot in (h, c)),
@@ -40,9 +42,23 @@ def as_lstm(block: Block, loop: Loop, operands: Sequence[Wire]) -> dict[int, Wir
     }
 
 
-def _gates(node: Node) -> np.ndarray:
-    """The node's weights, from Keras's order i, f, g, o to ONNX's i, o, f, g."""
+def _weights(node: Node) -> Tensor:
     weights = node.inputs[1].constant()
     assert weights is not None
-    i, f, g, o = np.split(weights.numpy(), 4, -1)
+    return weights
+
+
+def _matrix(product: Node) -> Wire:
+    weights = _weights(product)
+    if not isinstance(weights, RoundedTensor):
+        return Wire.of(_gates(weights.numpy()).T[None])
+    rounded = weights.rounded
+    parts = rounded.integers, np.broadcast_to(rounded.scales, weights.shape)
+    integers, scales = (_gates(part).T[None] for part in parts)
+    return Wire.of(RoundedTensor(dataclasses.replace(rounded, integers=integers, scales=scales)))
+
+
+def _gates(array: np.ndarray) -> np.ndarray:
+    """From Keras's order i, f, g, o to ONNX's i, o, f, g."""
+    i, f, g, o = np.split(array, 4, -1)
     return np.concatenate([i, o, f, g], -1)

@@ -6,9 +6,9 @@ import tensorflow as tf
 from tfx_passes.backends.onnx.file.emitters import (
     END,
     cast,
-    entry_at,
     compare,
     emits,
+    entry_at,
     fuses,
     indices,
     scalar,
@@ -23,10 +23,9 @@ from tfx_passes.ops import traits
 from tfx_passes.rewriting.patterns import Op
 
 
-
 @emits("Shape Size")
 def _measure(block: Block, node: Node, x: Wire) -> Wire:
-    return cast(block, block.add(node.op, x, dtype=tf.int64), node.output.dtype)
+    return cast(block, block.add(node.op, x.integers or x, dtype=tf.int64), node.output.dtype)
 
 
 @emits("Reshape")

@@ -1,5 +1,6 @@
 """A module's signature as the bytes of an ``.onnx`` file."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tfx_passes.backends.onnx.file.emitters import EMITTERS
 from tfx_passes.backends.writing.blocks import Block, Step, Wire
+from tfx_passes.backends.writing.integers import float_ops
 from tfx_passes.errors import RefusedError
 from tfx_passes.formats.disk.wire import field_head
 from tfx_passes.ir import Module
@@ -18,7 +20,7 @@ OPSET, _IR_VERSION = 19, 9
 _ML_OPSET = 3
 
 
-def write_onnx(module: Module, file: Path) -> None:
+def write_onnx(module: Module, file: Path) -> Counter[str]:
     import onnx
 
     ((name, signature),) = module.signatures.items()
@@ -37,6 +39,9 @@ def write_onnx(module: Module, file: Path) -> None:
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tfx-passes")
     for domain in sorted(protos.domains):
         model.opset_import.add(domain=domain, version=_ML_OPSET if domain else OPSET)
+    for key, grid in (signature.input_grids | signature.output_grids).items():
+        model.metadata_props.add(key=f"{key}.scale", value=repr(grid.step))
+        model.metadata_props.add(key=f"{key}.zero_point", value=str(grid.zero))
     # A message's fields may come in any order, so the weights can follow one at a time.
     with file.open("wb") as stream:
         stream.write(model.SerializeToString())
@@ -49,6 +54,7 @@ def write_onnx(module: Module, file: Path) -> None:
             size += stream.write(weight)
         stream.seek(start)
         stream.write(field_head(model.GRAPH_FIELD_NUMBER, size, is_padded=True))
+    return float_ops([main], ("QuantizeLinear", "DequantizeLinear"))
 
 
 class _Protos:

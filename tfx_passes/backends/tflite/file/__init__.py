@@ -1,12 +1,13 @@
 """What ``convert`` does for a ``.tflite`` file."""
 
 from tfx_passes.backends.backend import Backend
-from tfx_passes.backends.pieces import LOWER_LISTS, LOWER_OPS_FOR_FILE
+from tfx_passes.backends.pieces import FILE_ADVICE, LOWER_LISTS, LOWER_OPS_FOR_FILE
 from tfx_passes.backends.tensorflow.frozen import FREEZE_FOR_CONVERTER
 from tfx_passes.backends.tflite import TFLITE
 from tfx_passes.backends.tflite.file.legality import LEGALITY
 from tfx_passes.backends.tflite.file.serialize import write_tflite
 from tfx_passes.backends.tflite.runtime import LITERT_ON_FILE
+from tfx_passes.passes.quantization.layers import LAYER_OPS
 from tfx_passes.rewriting.context import Needs
 
 TFLITE_FILE = Backend(
@@ -24,7 +25,12 @@ TFLITE_FILE = Backend(
     LITERT_ON_FILE,
     TFLITE.obstacles,
     LEGALITY,
-    Needs(scatters_well=False, takes_graph_as_is=True),
+    Needs(
+        scatters_well=False,
+        takes_graph_as_is=True,
+        float_weights_advice=FILE_ADVICE,
+        int8_ops=LAYER_OPS,
+    ),
     required=("keep-assertions",),
     write=write_tflite,
 )

@@ -43,6 +43,11 @@ def _view(block: Block, node: Node) -> Wire | None:
     return Wire.of(weight).rearranged(None, shape.as_list()) if is_view else None
 
 
+@emits("Shape")
+def _shape(block: Block, node: Node, x: Wire) -> list[Wire]:
+    return builtin(block, node, x.integers or x)
+
+
 @emits("Cast")
 def _cast(block: Block, node: Node, x: Wire) -> Wire | list[Wire]:
     return x if x.dtype == node.output.dtype else builtin(block, node, x)

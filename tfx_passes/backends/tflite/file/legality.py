@@ -9,6 +9,7 @@ from tfx_passes.backends.legality.shared_faults import extreme_by_select, may_re
 from tfx_passes.backends.tflite.faults import FILE_FAULTS
 from tfx_passes.backends.tflite.file import (
     arithmetic,  # noqa: F401 - These enter the emitters.
+    integers,  # noqa: F401
     measured,
     products,  # noqa: F401
     regions,  # noqa: F401

@@ -51,8 +51,8 @@ def _product(block: Block, node: Node, x: Wire, w: Wire, bias: Wire | None = Non
         block.shared["as stored"] = _read_as_stored(block.module)
     if w.constant and w.shape[:-2].num_elements() == 1 and w.shape.rank <= (x.shape.rank or 0):
         w = w.rearranged(None, w.shape[-2:].as_list())
-    is_dense_layer = w.constant and w.shape.rank == 2 and x.shape.rank and x.dtype is tf.float32
-    if is_dense_layer and (turns_w or w.constant not in block.shared["as stored"]):
+    is_dense_layer = w.constant and w.shape.rank == 2 and x.shape.rank and w.dtype is tf.float32
+    if is_dense_layer and (turns_w or x.grid or w.constant not in block.shared["as stored"]):
         *batch, rows, columns = range(x.shape.rank)
         x = _transposed(block, x, [*batch, columns, rows]) if turns_x else x
         weights = w if turns_w else w.rearranged((1, 0))
@@ -113,9 +113,11 @@ def _with_bias(block: Block, node: Node, x: Wire, w: Wire, bias: Wire) -> Wire |
 
 
 @emits("Conv2DBackpropInput")
-def _convolve_back(block: Block, node: Node, shape: Wire, w: Wire, x: Wire) -> Wire:
-    weights = _transposed(block, w, (2, 0, 1, 3))
-    return block.add("TRANSPOSE_CONV", shape, weights, x, dtype=x.dtype, **_geometry(node))
+def _convolve_back(
+    block: Block, node: Node, shape: Wire, w: Wire, x: Wire, bias: Wire | None = None
+) -> Wire:
+    inputs = [shape, _transposed(block, w, (2, 0, 1, 3)), x, *filter(None, [bias])]
+    return block.add("TRANSPOSE_CONV", *inputs, dtype=x.dtype, **_geometry(node))
 
 
 @emits("AvgPool MaxPool")

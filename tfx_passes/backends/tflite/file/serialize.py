@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_passes.backends.tflite.file.emitters import EMITTERS
+from tfx_passes.backends.tflite.file.integers import quantization_of
 from tfx_passes.backends.writing.blocks import Block, Step, Wire
+from tfx_passes.backends.writing.integers import float_ops
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Module
 
@@ -32,7 +35,7 @@ _VERSIONS = {
 }  # fmt: skip
 
 
-def write_tflite(module: Module, file: Path) -> None:
+def write_tflite(module: Module, file: Path) -> Counter[str]:
     """The weights follow the flatbuffer one at a time, and its buffers are made to point there."""
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
@@ -42,7 +45,8 @@ def write_tflite(module: Module, file: Path) -> None:
     # A runtime's plain interface runs the first subgraph.
     names = sorted(module.signatures, key=lambda name: name != "serving_default")
     builder = flatbuffers.Builder()
-    model = tables.model({name: outer.signature(module.signatures[name]) for name in names})
+    blocks = {name: outer.signature(module.signatures[name]) for name in names}
+    model = tables.model(blocks)
     builder.Finish(model.Pack(builder), b"TFL3")
     head = builder.Output()
     packed = schema.Model.GetRootAs(head)
@@ -61,6 +65,7 @@ def write_tflite(module: Module, file: Path) -> None:
         stream.write(bytes(_ALIGNMENT))  # XNNPACK may read a little past a tensor.
         stream.seek(0)
         stream.write(head)
+    return float_ops(blocks.values(), ("QUANTIZE", "DEQUANTIZE"))
 
 
 def _bytes_of(wire: Wire) -> Any:
@@ -144,8 +149,10 @@ class _Tables:
         tensor.hasRank = wire.shape.rank is not None
         if None in dims:
             tensor.shapeSignature = [-1 if size is None else size for size in dims]
+        if fields := quantization_of(wire):
+            tensor.quantization = self._schema.QuantizationParametersT(**fields)
         if wire.constant:
-            tensor.buffer = self.buffers.setdefault(wire.content(), (len(self.buffers) + 1, wire))[
-                0
-            ]
+            tensor.buffer, _ = self.buffers.setdefault(
+                wire.content(), (len(self.buffers) + 1, wire)
+            )
         return tensor

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.support import f32, i32
 from tfx_passes import UsageError
-from tfx_passes.checking.given import feeds_for, read_inputs
+from tfx_passes.rewriting.given import feeds_for, read_inputs
 
 SIGNATURES = {
     "rows": {"x": f32(None, 2)},

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.checking.consumers import Arrays
-from tfx_passes.checking.draws import Specs
 from tfx_passes.errors import UsageError, first_line
 from tfx_passes.ir import format_type
 
+Arrays = dict[str, np.ndarray]
+Specs = dict[str, tf.TensorSpec]
 OneCall = str | os.PathLike[str] | Mapping[str, Any]
 Inputs = OneCall | Iterable[OneCall]
 

@@ -1,0 +1,213 @@
+"""Whole files: signatures, control flow, state, kinds of weights, and refusals."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+
+import tfx_passes
+from tests.converting.support import assert_close, opened, ops_in
+from tests.formats.tflite import mutants
+from tests.formats.tflite.support import (
+    BUILTINS,
+    FLEX,
+    Fed,
+    in_litert,
+    one_op,
+    packed,
+    read_back,
+    stock_file,
+    unpacked,
+)
+from tests.support import normal
+from tfx_passes.checking.consumers import StatefulModel
+from tfx_passes.formats.tflite import table
+
+X = tf.TensorSpec([None, 32], name="x")
+W, B = normal(32, 48) / 4, normal(48)
+SMALL = {"optimizations": [tf.lite.Optimize.DEFAULT]}
+
+
+def dense(x):
+    return {"y": tf.tanh(x @ W + B)}
+
+
+def calibration():
+    return ([x] for x in normal(20, 4, 32))
+
+
+def test_loops_branches_and_a_carry_that_grows(tmp_path):
+    def grow(x):
+        def step(i, rows):
+            row = tf.cond(i % 2 == 0, lambda: tf.tanh(rows[-1:] @ W[:, :32]), lambda: -rows[-1:])
+            return i + 1, tf.concat([rows, row], 0)
+
+        shapes = [tf.TensorShape([]), X.shape]
+        return {"y": tf.while_loop(lambda i, _: i < tf.shape(x)[0], step, [0, x[:1]], shapes)[1]}
+
+    file = stock_file(tmp_path / "m.tflite", grow, [X])
+    assert {"WHILE", "IF"} <= ops_in(file).keys()
+    for x in (normal(1, 32), normal(5, 32)):
+        assert_close(read_back(file)({"x": x})["y"], grow(x)["y"])
+
+
+def test_variables_tables_and_signatures(tmp_path):
+    model = tf.Module()
+    model.total = tf.Variable([1.0, 2.0])
+    model.table = tf.lookup.StaticHashTable(
+        tf.lookup.KeyValueTensorInitializer(["a", "b"], np.int64([4, 5])), -1
+    )
+    add = tf.function(lambda x: {"y": model.total.assign_add(x)}, [tf.TensorSpec([2], name="x")])
+    find = tf.function(
+        lambda Word: {"Id": model.table.lookup(Word), "total": model.total * 1},
+        [tf.TensorSpec([None], tf.string, "Word")],
+    )
+    tf.saved_model.save(model, str(tmp_path / "source"), {"add": add, "find": find})
+    file = tmp_path / "m.tflite"
+    file.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "source")).convert())
+    assert {"CALL_ONCE", "ASSIGN_VARIABLE", "HASHTABLE_FIND"} <= ops_in(file).keys()
+    tfx_passes.transform_saved_model(file, tmp_path / "back", passes=[])
+    back = StatefulModel("tf", tmp_path / "back")
+    assert [back({"x": np.float32([1, 1])}, "add")["y"].tolist() for _ in "12"] == [[2, 3], [3, 4]]
+    found = back({"Word": np.array([b"b", b"z"], object)}, "find")
+    assert (found["Id"].tolist(), found["total"].tolist()) == ([5, -1], [3, 4])
+
+
+def test_our_own_file_comes_back_with_its_state(tmp_path):
+    total = tf.Variable([1.0, 2.0], name="total")
+    function = tf.function(lambda x: {"y": total.assign_add(x)}, [tf.TensorSpec([2], name="x")])
+    tfx_passes.convert(function, tmp_path / "m.tflite", check=False)
+    report = tfx_passes.convert(tmp_path / "m.tflite", tmp_path / "m.onnx")
+    assert "'m.tflite' agrees with LiteRT" in report.checks[0]
+    assert np.load(tmp_path / "m.onnx.state.npz")["total"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind", "tolerance"),
+    [
+        (SMALL | {"target_spec__supported_types": [tf.float16]}, "FLOAT16", 1e-5),
+        (SMALL, "INT8", 0.05),  # LiteRT also rounds the input, by its range in each call.
+        (SMALL | {"representative_dataset": calibration}, "INT8", 0.03),
+        (
+            SMALL
+            | {
+                "representative_dataset": calibration,
+                "target_spec__supported_ops": [
+                    tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+                ],
+            },
+            "INT16",
+            1e-3,
+        ),
+    ],
+)
+def test_small_weights(tmp_path, settings, kind, tolerance):
+    file, feed = stock_file(tmp_path / "m.tflite", dense, [X], **settings), {"x": normal(3, 32)}
+    assert getattr(schema.TensorType, kind) in {t.type for t in unpacked(file).subgraphs[0].tensors}
+    np.testing.assert_allclose(read_back(file)(feed)["y"], in_litert(file)(feed)["y"], 0, tolerance)
+
+
+def test_integer_inputs_and_outputs_stay_integers(tmp_path):
+    types = {"inference_input_type": tf.uint8, "inference_output_type": tf.int8}
+    settings = SMALL | types | {"representative_dataset": calibration}
+    file = stock_file(tmp_path / "m.tflite", dense, [X], **settings)
+    feed = {"x": np.random.default_rng(0).integers(100, 156, [9, 32], np.uint8)}
+    want, got = in_litert(file)(feed)["y"], read_back(file)(feed)["y"]
+    assert got.dtype == np.int8 and want.std() > 30 and np.abs(want - got.astype(int)).max() <= 2
+
+
+@pytest.mark.parametrize("block", [1, 4])
+def test_sparse_weights(tmp_path, block):
+    weights = W * np.repeat(normal(32 // block, 48) > 1, block, 0)
+    sparsity = {"optimizations": [tf.lite.Optimize.EXPERIMENTAL_SPARSITY]}
+    file = stock_file(tmp_path / "m.tflite", lambda x: {"y": x @ weights}, [X], **sparsity)
+    (sparse,) = (t.sparsity for t in unpacked(file).subgraphs[0].tensors if t.sparsity)
+    assert len(sparse.traversalOrder) == (2 if block == 1 else 3)
+    assert_close(read_back(file)({"x": np.eye(32, dtype=np.float32)})["y"], weights)
+
+
+def test_four_bit_weights(tmp_path):
+    file, _ = one_op(tmp_path / "m.tflite", "DEQUANTIZE", [np.uint8([0x8F, 0x07])], [normal(3)])
+    model = unpacked(file)
+    weights = model.subgraphs[0].tensors[0]
+    weights.shape, weights.type = [3], schema.TensorType.INT4
+    weights.quantization = schema.QuantizationParametersT(scale=[0.5], zeroPoint=[0])
+    file.write_bytes(packed(model))
+    assert read_back(file)({})["out0"].tolist() == [-0.5, -4, 3.5]
+
+
+def test_buffers_past_the_flatbuffer(tmp_path):
+    file = stock_file(tmp_path / "m.tflite", dense, [X], _experimental_use_buffer_offset=True)
+    assert any(buffer.offset > 1 for buffer in unpacked(file).buffers)
+    assert_close(read_back(file)({"x": normal(2, 32)})["y"], dense(normal(2, 32))["y"])
+
+
+def test_flex_ops_and_their_lists(tmp_path):
+    def scanned(x):
+        return {"y": tf.scan(lambda total, row: tf.math.erf(total + row), x)}
+
+    settings = {"target_spec__supported_ops": [BUILTINS, FLEX]}
+    file = stock_file(
+        tmp_path / "m.tflite", scanned, [X], _experimental_lower_tensor_list_ops=False, **settings
+    )
+    report = tfx_passes.convert(file, tmp_path / "builtins.tflite")
+    assert report.gaps[0].startswith("not compared with LiteRT, which cannot run 'm.tflite'")
+    x = normal(4, 32)
+    assert_close(opened(tmp_path / "builtins.tflite")(x=x)["y"], scanned(x)["y"])
+
+
+def test_the_weights_can_be_trained(tmp_path):
+    def two_layers(x):  # The converter stores their equal biases once.
+        return {
+            "y": tf.tanh(x @ W[:, :32] + 0.5 * np.ones(32, "f")) @ W[:, 16:]
+            + 0.5 * np.ones(32, "f")
+        }
+
+    file = stock_file(tmp_path / "m.tflite", two_layers, [X])
+    step = "add-train-step{of=y loss=mse optimizer=sgd learning-rate=0.5}"
+    tfx_passes.transform_saved_model(file, tmp_path / "read", passes=[])
+    assert len(tf.saved_model.load(str(tmp_path / "read")).weights) == 4
+    tfx_passes.transform_saved_model(file, tmp_path / "back", passes=[step])
+    back, feed = (
+        StatefulModel("tf", tmp_path / "back"),
+        {"x": normal(8, 32), "labels": B[:32] * np.ones([8, 1], "f")},
+    )
+    first, *_, last = (back(feed, "train")["loss"] for _ in range(20))
+    assert last < first / 5
+
+
+def test_a_file_without_a_signature_gets_one(tmp_path):
+    file, _ = one_op(tmp_path / "m.tflite", "SUB", [Fed(normal(2)), Fed(normal(2))], [normal(2)])
+    model = unpacked(file)
+    for tensor, name in zip(model.subgraphs[0].tensors, ("Image:0", "1 mask", "a/b"), strict=True):
+        tensor.name = name
+    file.write_bytes(packed(model))
+    feed = {"Image_0": np.float32([5, 7]), "tensor_1_mask": np.float32([1, 2])}
+    report = tfx_passes.convert(file, tmp_path / "m.onnx", inputs=feed)
+    assert "agrees with LiteRT" in report.checks[0]
+    assert opened(tmp_path / "m.onnx")(**feed)["a_b"].tolist() == [4, 5]
+
+
+def test_the_check_sees_a_wrong_reader(tmp_path, monkeypatch):
+    file, _ = one_op(tmp_path / "m.tflite", "SIN", [Fed(normal(5))], [normal(5)])
+    monkeypatch.setitem(table.READERS, "SIN", table.Reader(lambda op, x: tf.cos(x)))
+    with pytest.raises(tfx_passes.CheckError, match="differs from what was read from it"):
+        tfx_passes.convert(file, tmp_path / "m.onnx")
+
+
+def test_an_unknown_custom_op_is_refused_by_name(tmp_path):
+    file, _ = one_op(tmp_path / "m.tflite", "MyOwnOp", [Fed(normal(5))], [normal(5)])
+    with pytest.raises(tfx_passes.RefusedError, match="custom op 'MyOwnOp' that gives 'out0'"):
+        read_back(file)
+
+
+def test_a_subgraph_that_calls_itself(tmp_path):
+    options = schema.IfOptionsT(0, 0)
+    file, _ = one_op(tmp_path / "m.tflite", "IF", [Fed(np.True_)], [np.True_], options)
+    with pytest.raises(tfx_passes.ModelError, match="calls itself"):
+        read_back(file)
+
+
+def test_damage_gets_one_line(tmp_path):
+    verdicts = mutants.try_many(tmp_path, range(40))
+    assert verdicts.keys() == {"read", "refused"}

@@ -1,0 +1,1 @@
+"""Reading a ``.tflite`` file back into TensorFlow's ops."""
