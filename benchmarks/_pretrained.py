@@ -8,6 +8,7 @@ os.environ["TF_USE_LEGACY_KERAS"] = "1"
 import numpy as np
 import tensorflow as tf
 import transformers
+from _samples import photos
 
 NEW_TOKENS = 16
 KEYS = ("input_ids", "attention_mask")
@@ -25,6 +26,13 @@ def minilm():
     model = transformers.TFAutoModel.from_pretrained(repository)
     inputs = _encoded(repository, ["How do I reset my password? " * 9], 128)
     return model, lambda **x: model(**x).last_hidden_state, inputs, [None, None]
+
+
+def resnet50():
+    """Its inputs are parts of scikit-image's photos, with their channels last."""
+    model = transformers.TFResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    inputs = {"image": photos(1, seed=0)[0]}
+    return model, lambda image: model(tf.transpose(image, [0, 3, 1, 2])).logits, inputs, None
 
 
 def distilgpt2():
@@ -54,6 +62,7 @@ def whisper():
 
 MODELS = {
     "minilm": minilm,
+    "resnet50": resnet50,
     "distilgpt2": distilgpt2,
     "t5": t5,
     "t5-beam": lambda: t5(beams=2),

@@ -69,6 +69,7 @@ from tfx_passes.passes.layout.nchw_to_nhwc import NchwToNhwc
 from tfx_passes.passes.lowering.hash_integers import HashIntegers
 from tfx_passes.passes.lowering.inline_tables import InlineTables
 from tfx_passes.passes.lowering.keep_assertions import KeepAssertions
+from tfx_passes.passes.quantization.compose import ComposeQuantizedOps
 from tfx_passes.passes.quantization.dequantize import Dequantize
 from tfx_passes.passes.quantization.quantize_weights import QuantizeWeights
 from tfx_passes.passes.resources.chain_effects import ChainEffects
@@ -83,7 +84,7 @@ from tfx_passes.rewriting.passes import Pass, Passes, free_form_pattern, option_
 
 ENTRY_POINT_GROUP = "tfx_passes.passes"
 _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
-    AddTrainStep, CureNans, Differentiate, QuantizeInt8,
+    AddTrainStep, CureNans, ComposeQuantizedOps, Differentiate, QuantizeInt8,
     AttachGradients, BatchStepInputs, BoundRanges, BranchesToSelects, CaseToIf, ChainEffects,
     CheckpointLoops, CommonSubexpressions, CompileLoops, ConvertReferenceVariables,
     ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,

@@ -232,7 +232,8 @@ BY_HAND = {
         schema.UnidirectionalSequenceLSTMOptionsT(TANH),
     ),
     "BIDIRECTIONAL_SEQUENCE_LSTM": (
-        [SEQUENCE, *FULL, *(-w for w in FULL), *(State(zeros(6, n)) for n in (5, 4, 5, 4)), *[None] * 9],
+        [SEQUENCE, *FULL, *(-w for w in FULL), *(State(zeros(6, n)) for n in (5, 4, 5, 4)),
+         *[None] * 9],
         [zeros(2, 6, 10)], schema.BidirectionalSequenceLSTMOptionsT(TANH, mergeOutputs=True),
     ),
     "RNN": (

@@ -3,6 +3,7 @@
 import itertools
 import struct
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ def write_tflite(module: Module, file: Path) -> Counter[str]:
     # A runtime's plain interface runs the first subgraph.
     names = sorted(module.signatures, key=lambda name: name != "serving_default")
     builder = flatbuffers.Builder()
+    builder.CreateNumpyVector = _sharing(builder.CreateNumpyVector)
     blocks = {name: outer.signature(module.signatures[name]) for name in names}
     model = tables.model(blocks)
     builder.Finish(model.Pack(builder), b"TFL3")
@@ -66,6 +68,18 @@ def write_tflite(module: Module, file: Path) -> Counter[str]:
         stream.seek(0)
         stream.write(head)
     return float_ops(blocks.values(), ("QUANTIZE", "DEQUANTIZE"))
+
+
+def _sharing(write: Callable[[np.ndarray], int]) -> Callable[[np.ndarray], int]:
+    """Equal vectors are written once. The zero points of a weight take 8 bytes a channel."""
+    places: dict[object, int] = {}
+
+    def place_of(vector: np.ndarray) -> int:
+        if (key := (vector.dtype, vector.tobytes())) not in places:
+            places[key] = write(vector)
+        return places[key]
+
+    return place_of
 
 
 def _bytes_of(wire: Wire) -> Any:
