@@ -33,12 +33,13 @@ class Legality:
     # before the one that was measured are all taken to lack it.
     newer: Mapping[str, str] = field(default_factory=dict)
     unfed: tuple[tf.DType, ...] = ()  # The types that no input may have, even one that is unused.
+    in_int8: frozenset[str] = frozenset({ROUNDING})  # Once marked, these have tests of their own.
 
     def why_illegal(self, node: Node) -> str | None:
         """Variables, lists and control flow are left to the backend's obstacles."""
         if node.op == "Placeholder" and node.output.dtype in self.unfed:
             return f"{self.title} takes no input of {node.output.dtype.name}"
-        if is_structural(node) or (node.op == ROUNDING and INT8_MARK in node.attrs):
+        if is_structural(node) or (node.op in self.in_int8 and INT8_MARK in node.attrs):
             return None
         reason = self.rejects(node)
         if not reason and (fault := self.faults.of(node)):

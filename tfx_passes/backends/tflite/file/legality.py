@@ -20,6 +20,7 @@ from tfx_passes.backends.writing.layers import is_outside_gelu
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.segments import as_rows
 from tfx_passes.lowerings.tensors import column, is_float, sizes
+from tfx_passes.ops.grids import ROUNDING
 from tfx_passes.ops.traits import RESHAPES, SHAPE_QUERIES
 
 
@@ -61,5 +62,9 @@ FILE_FAULTS.distrusts(
 )
 
 LEGALITY = dataclasses.replace(
-    CONVERTER_LEGALITY, shown=read_table(measured.TABLE), faults=FILE_FAULTS, newer={}
+    CONVERTER_LEGALITY,
+    shown=read_table(measured.TABLE),
+    faults=FILE_FAULTS,
+    newer={},
+    in_int8=frozenset({ROUNDING, "ResizeBilinear"}),
 )

@@ -3,7 +3,6 @@
 import itertools
 import struct
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +37,13 @@ _VERSIONS = {
 
 def write_tflite(module: Module, file: Path) -> Counter[str]:
     """The weights follow the flatbuffer one at a time, and its buffers are made to point there."""
-    import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
     tables = _Tables(schema)
     outer = Block(EMITTERS, module, {})
     # A runtime's plain interface runs the first subgraph.
     names = sorted(module.signatures, key=lambda name: name != "serving_default")
-    builder = flatbuffers.Builder()
-    builder.CreateNumpyVector = _sharing(builder.CreateNumpyVector)
+    builder = _builder()
     blocks = {name: outer.signature(module.signatures[name]) for name in names}
     model = tables.model(blocks)
     builder.Finish(model.Pack(builder), b"TFL3")
@@ -70,16 +67,19 @@ def write_tflite(module: Module, file: Path) -> Counter[str]:
     return float_ops(blocks.values(), ("QUANTIZE", "DEQUANTIZE"))
 
 
-def _sharing(write: Callable[[np.ndarray], int]) -> Callable[[np.ndarray], int]:
-    """Equal vectors are written once. The zero points of a weight take 8 bytes a channel."""
+def _builder() -> Any:
+    """It writes equal vectors once. The zero points of a weight take 8 bytes a channel."""
+    import flatbuffers
+
     places: dict[object, int] = {}
 
-    def place_of(vector: np.ndarray) -> int:
-        if (key := (vector.dtype, vector.tobytes())) not in places:
-            places[key] = write(vector)
-        return places[key]
+    class Sharing(flatbuffers.Builder):
+        def CreateNumpyVector(self, vector: np.ndarray) -> int:
+            if (key := (vector.dtype, vector.tobytes())) not in places:
+                places[key] = super().CreateNumpyVector(vector)
+            return places[key]
 
-    return place_of
+    return Sharing()
 
 
 def _bytes_of(wire: Wire) -> Any:
