@@ -120,3 +120,11 @@ def test_diagonals_end_with_the_true_rows():
         compiled = tf.function(lambda x, n, k=k: fn(x, n, k), jit_compile=True)
         got = compiled(tf.constant(x), tf.constant(2))
         np.testing.assert_array_equal(got, tf.linalg.diag_part(x[:2], k=k))
+
+
+def test_crops_that_depend_on_the_data_are_refused_on_a_padded_batch():
+    def crop(x, n):
+        return tf.batch_to_space(x[: counted(n)], [2], [[counted(n) - 1, 0]])
+
+    with pytest.raises(tfx_passes.RefusedError, match="XLA may count its padding"):
+        tfx_passes.rewrite(crop, target="xla")(tf.ones([4, 3, 3]), tf.constant(2))

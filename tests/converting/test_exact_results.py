@@ -64,6 +64,30 @@ def test_stateless_uniform_numbers(tmp_path, ending):
         np.testing.assert_array_equal(run(seed=seed)["y"], draw(seed)["y"])
 
 
+def test_onnx_keeps_a_quotient_of_one_apart_from_a_product(tmp_path):
+    def compute(a, b):
+        x, y = tf.cast(a, tf.float32), tf.cast(b, tf.float32)
+        return {"integers": tf.truncatediv(1, a) * b + 1, "floats": 1 / x * (y + 0) + 1}
+
+    found = converted(compute, tmp_path / "m.onnx", SPEC, SPEC)(
+        a=np.int32([2, -1]), b=np.int32([8, 9])
+    )
+    assert (found["integers"].tolist(), found["floats"].tolist()) == ([1, -8], [5, -8])
+
+
+@both_endings
+def test_one_weight_as_filters_of_two_shapes(tmp_path, ending):
+    weights = tf.constant(np.arange(4096, dtype=np.float32).reshape(1, 1, 64, 64) % 7)
+
+    def compute(x):
+        other = tf.reshape(weights, [2, 1, 64, 32])
+        return {"a": tf.nn.conv2d(x, weights, 1, "SAME"), "b": tf.nn.conv2d(x, other, 1, "SAME")}
+
+    x = np.arange(256, dtype=np.float32).reshape(1, 2, 2, 64) % 5
+    found = converted(compute, tmp_path / f"m{ending}", tf.TensorSpec(x.shape))(x=x)
+    np.testing.assert_array_equal(found["b"], compute(x)["b"])
+
+
 def test_onnx_picks_whole_rows_of_strings(tmp_path):
     def pick(x, i):
         return {"last": x[-1], "column": x[:, i]}

@@ -50,11 +50,11 @@ SENTENCES = [{"x": np.int32(abs(each["x"]) * 99)} for each in samples(2, 9)]
 @pytest.mark.parametrize("kind", [layers.LSTM, *slow([layers.GRU])])
 def test_a_recurrent_model_with_an_embedding(tmp_path, ending, quantize, kind):
     model, file = recurrent(kind, 192), tmp_path / f"m{ending}"
-    report = tfx_passes.convert(model, file, inputs=SENTENCES, quantize=quantize)
+    report = tfx_passes.convert(model, file, inputs=SENTENCES, quantize=quantize, signature="serve")
     assert os.path.getsize(file) < 4 * model.count_params() / 3.2
     assert int8_products(file) == (3 if quantize == "int8" else 0)
     assert ops_in(file)["LSTM"] == ((ending, quantize, kind) == (".onnx", "weights", layers.LSTM))
-    (y,) = opened(file)(**SENTENCES[0]).values()
+    (y,) = opened(file, "serve")(**SENTENCES[0]).values()
     assert 0 < error_of(y, model(SENTENCES[0]["x"])) < 0.05
     assert "has an error of" in report.checks[-1] and "quantize-int8" in str(report)
 
@@ -74,6 +74,8 @@ BETWEEN = {
     "explicit": lambda x: convolve(x, strides=2, padding=[[0, 0], [1, 2], [0, 1], [0, 0]]),
     "gate": lambda x: x * tf.sigmoid(tf.reduce_mean(x, [1, 2], keepdims=True)) + tf.tanh(x),
     "moves": lambda x: tf.pad(tf.transpose(x, [0, 2, 1, 3])[:, 1::2, :, 3:], [[0, 0], [1, 2]] * 2),
+    "padded": lambda x: convolve(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), padding="VALID"),
+    "padded unevenly": lambda x: convolve(tf.pad(x, np.eye(4, 2, -1, int)), padding="VALID"),
     "pools": lambda x: nn.avg_pool2d(nn.max_pool2d(x, 3, 2, "SAME"), 2, 1, "VALID"),
     "product": lambda x: tf.matmul(tf.matmul(x, x, transpose_b=True), x) @ normal(4, 4),
     "resize": lambda x: tf.image.resize(tf.image.resize(x, [5, 9]), [7, 7], "nearest"),
@@ -101,7 +103,7 @@ def test_each_op_agrees_with_its_imitation_in_tensorflow(tmp_path, ending):
         assert error_of(got[name], want) < 1.2 * error_of(imitated[name], want) + 0.01, name
     if ending == ".tflite":
         assert entry_of(report).notes[-1] == "ops left in floats: none"
-    assert int8_products(file) == len(BETWEEN) + 8 + (ending == ".tflite")
+    assert int8_products(file) == len(BETWEEN) + 9 + (ending == ".tflite")
 
 
 @both_endings

@@ -12,6 +12,7 @@ from tfx_passes.int8.calibration import Extremes, grids_from
 from tfx_passes.int8.candidates import Candidates, add_interface, add_stored_weights, find_layers
 from tfx_passes.int8.errors import Trials, progress
 from tfx_passes.int8.interpreter import Interpreter
+from tfx_passes.int8.padding import AbsorbPads
 from tfx_passes.int8.plan import Choice, Plan, Planner
 from tfx_passes.int8.rewrite import DONE_MARK, carry_out
 from tfx_passes.ir import Module, Node
@@ -33,7 +34,7 @@ _FREEZING = (Inline(force=True), ConvertReferenceVariables(), Freeze(), SinkCons
 # They leave plain products, each with its bias, that read their weights directly.
 _EXPOSING = (
     LowerOps(ops="Einsum,LSTMBlockCell"), Prune(), InferShapes(), FoldConstants(),
-    UnflattenProducts(), Prune(), FoldBatchNorms(), Prune(),
+    UnflattenProducts(), Prune(), FoldBatchNorms(), AbsorbPads(), Prune(),
 )  # fmt: skip
 
 

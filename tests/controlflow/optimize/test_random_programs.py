@@ -25,6 +25,7 @@ OPTIONS = {
 }
 LEFT_OUT = {
     "compile-loops",  # It asks for a function that XLA takes.
+    "quantize-int8",  # It needs signatures and inputs.
     "freeze",  # It takes away the gradients of variables, on purpose.
 }
 PASSES = [name + OPTIONS.get(name, "") for name in catalog.pass_names() if name not in LEFT_OUT]

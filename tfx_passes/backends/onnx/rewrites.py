@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfx_passes.backends.legality.shared_faults import cast_a_copy, is_folded
+from tfx_passes.backends.legality.shared_faults import cast_a_copy, is_folded, numbers_of
 from tfx_passes.backends.onnx.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
@@ -140,3 +140,13 @@ def undoes_rounding(node: Node) -> bool:
 
 
 KERNELS.add("Cast", "skips the rounding to float16", undoes_rounding, cast_a_copy)
+
+
+def divides_one(node: Node) -> bool:
+    """onnxruntime makes ``y / x`` of ``1 / x * y``: for integers too, and it may lose ``y``."""
+    return numbers_of(node.inputs[0]) == [1] and not node.output.dtype.is_unsigned
+
+
+@KERNELS.avoids("Div RealDiv TruncateDiv", "merges this with a product wrongly", divides_one)
+def negated_twice(one: tf.Tensor, x: tf.Tensor, op: str) -> tf.Tensor:
+    return -getattr(raw, op)(x=-one, y=x)

@@ -37,7 +37,8 @@ class PinTransposes(RulePass):
         1 - transpose(x)    ->    1 - copy(transpose(x))
 
     In moving one past arithmetic with a constant, it always puts the constant second. Past a
-    squeeze, it mistakes negative axes, unknown sizes and axes of equal size.
+    squeeze, it mistakes negative axes, unknown sizes and axes of equal size. It merges two
+    transposes around a reshape into one that has several unknown sizes.
     """
 
     name = "pin-transposes"
@@ -74,6 +75,9 @@ def _has_unclear_axes(node: Node) -> bool:
     if node.op == "Squeeze" and (
         min(node.attrs["squeeze_dims"], default=0) < 0 or sizes.count(None) > 1
     ):
+        return True
+    is_open = node.output.shape.rank and node.output.shape.as_list().count(None) > 1
+    if is_open and any(user.op == "Transpose" for user in node.output.users):
         return True
     rest = list(itertools.dropwhile(lambda size: size == 1, sizes))
     return len(set(rest)) < len(rest) < len(sizes) and bool(node.output.shape == rest)

@@ -32,7 +32,8 @@ class Wire:
     shape: tf.TensorShape = field(default_factory=lambda: tf.TensorShape(None))
     name: str = ""
     constant: Tensor | None = None
-    order: tuple[int, ...] | None = None  # The constant is stored with its axes in this order.
+    # The constant is stored as if it had this shape, and then its axes in this order.
+    turn: tuple[tuple[int, ...], tuple[int, ...]] | None = None
     grid: Grid | None = None  # What its integers stand for.
     steps: np.ndarray | None = None  # The same for integer weights, in a shape that broadcasts.
     integers: Wire | None = None  # The same tensor in eight bits, if the file has that.
@@ -47,17 +48,19 @@ class Wire:
         return self._laid_out(self.constant.numpy())
 
     def _laid_out(self, array: np.ndarray) -> np.ndarray:
-        return (array.transpose(self.order) if self.order else array).reshape(self.shape.as_list())
+        if self.turn:
+            array = array.reshape(self.turn[0]).transpose(self.turn[1])
+        return array.reshape(self.shape.as_list())
 
     def numbers(self) -> list[Any]:
         return self.array().ravel().tolist()
 
     def rearranged(self, order: Sequence[int] | None, shape: Sequence[int] | None = None) -> Wire:
         """A constant, transposed and then reshaped. No value is read until the file is written."""
-        assert self.constant is not None and self.order is None
+        assert self.constant is not None and self.turn is None
         dims = [self.shape[axis] for axis in order or ()] if shape is None else shape
-        axes = tuple(order) if order else None
-        return Wire(self.dtype, tf.TensorShape(dims), self.name, self.constant, axes)
+        turn = (tuple(self.shape), tuple(order)) if order else None
+        return Wire(self.dtype, tf.TensorShape(dims), self.name, self.constant, turn)
 
     @property
     def is_rounded(self) -> bool:
@@ -77,7 +80,7 @@ class Wire:
     def content(self) -> object:
         """Equal for constants whose bytes in the file are the same."""
         assert self.constant is not None
-        return self.constant.digest, self.order and (self.constant.shape, self.order)
+        return self.constant.digest, self.turn
 
 
 @dataclass(eq=False)

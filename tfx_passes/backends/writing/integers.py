@@ -75,6 +75,6 @@ def float_ops(blocks: Iterable[Block], converters: Iterable[str]) -> Counter[str
         step.op
         for block in blocks
         for step in block.all_steps()
-        if any(wire and wire.dtype.is_floating for wire in (*step.inputs, *step.outputs))
+        if any(wire and wire.dtype.is_floating for wire in (*step.inputs[:1], *step.outputs))
     )
     return Counter({op: count for op, count in found.items() if op not in converters})

@@ -139,6 +139,9 @@ def special_rule(node: Node, shapes: Shapes) -> Callable[..., tf.Tensor] | None:
         dims = shapes[node.inputs[0]].dims or (None, None)
         channels = dims[channel_axis(node.attrs["data_format"])]
         return no_rule if any(map(is_padded, (channels, *(second.dims or ())))) else None
+    if node.op == "BatchToSpaceND" and padded_form(node, shapes):
+        # Its lowering slices by the crops, and we cannot see whether a matrix holds such a size.
+        return None if node.inputs[2].constant() else no_rule
     # In a shape or a count, it takes the bound of such a size for the size.
     numbers = second.contents or ()
     if not any(map(is_padded, numbers)):
