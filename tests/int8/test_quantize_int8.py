@@ -106,6 +106,18 @@ def test_it_declines(tmp_path, function, reason):
     assert [reason in item.reason for item in entry.declined] == [True]
 
 
+def test_a_loop_that_would_never_settle_stays_in_floats(tmp_path):
+    def solve(x):
+        def is_far(h):
+            return tf.reduce_max(abs(tf.reduce_sum(h[..., None] * half, 1) + x - h)) > 1e-4
+
+        half = W1[:, :32] / 2
+        return tf.while_loop(is_far, lambda h: [h @ half + x], [x])[0]
+
+    entry, _ = quantized(tmp_path, solve, INPUTS[:1])
+    assert "an error of inf" in entry.declined[0].reason
+
+
 def test_tables_work_while_it_calibrates(tmp_path):
     entries = tf.lookup.KeyValueTensorInitializer([0, 1], [2.0, 7.0])
     table = tf.lookup.StaticHashTable(entries, 0.0)

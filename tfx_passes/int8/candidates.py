@@ -10,14 +10,9 @@ from tfx_passes.int8.trained import trained_grid, weight_at
 from tfx_passes.ir import Call, Module, Node, Value, region_of
 from tfx_passes.ops import traits
 from tfx_passes.ops.grids import INT8_MARK, Grid
+from tfx_passes.ops.int8 import LAYER_OPS, PRODUCTS
 from tfx_passes.passes.quantization.channels import weight_operands
-from tfx_passes.passes.quantization.layers import (
-    LAYER_OPS,
-    PRODUCTS,
-    Layer,
-    layer_at,
-    only_user,
-)
+from tfx_passes.passes.quantization.layers import Layer, layer_at, only_user
 from tfx_passes.passes.quantization.rounding import Rounded, round_by, round_to_int8
 from tfx_passes.passes.quantization.storing import round_weight
 from tfx_passes.passes.quantization.weights import find_weights
@@ -56,7 +51,8 @@ class Candidates:
 
 
 def find_layers(module: Module, context: Context) -> Candidates:
-    found, followers = Candidates(), set()
+    found = Candidates()
+    followers: set[Node] = set()  # The biases and activations of layers.
     for function in structured_functions(module, context):
         for node in function.sorted_nodes():
             if grid := trained_grid(node):

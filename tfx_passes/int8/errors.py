@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.int8.interpreter import Interpreter, Observer, Tensors
+from tfx_passes.errors import UsageError
+from tfx_passes.int8.interpreter import EndlessLoopError, Interpreter, Observer, Tensors
 from tfx_passes.int8.plan import Choice, Plan, Planner
 from tfx_passes.ir import Node, Value
 from tfx_passes.ops.grids import Grid
-from tfx_passes.passes.quantization.layers import PRODUCTS
+from tfx_passes.ops.int8 import PRODUCTS
 from tfx_passes.passes.quantization.rounding import Rounded, RoundedTensor
 from tfx_passes.rewriting.given import Arrays
 
@@ -67,6 +68,8 @@ def errors_of(
 
 
 class _Simulation(Observer):
+    replaces = True
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._constants: dict[int, tf.Tensor] = {}
@@ -133,7 +136,10 @@ class Trials:
 
     def _error(self, chosen: Collection[Choice], count: int | None = None) -> float:
         """That of the worst output."""
-        answers = self._interpreter.answers(_Simulation(self._planner.plan(set(chosen))), count)
+        try:
+            answers = self._interpreter.answers(_Simulation(self._planner.plan(set(chosen))), count)
+        except (EndlessLoopError, UsageError):  # In floats, the model took these inputs.
+            return math.inf
         errors = errors_of(self._signatures, self._floats, answers)
         return max((errors[key] for key in errors.keys() - self.random_outputs), default=0)
 

@@ -1,7 +1,9 @@
 """Running a module op by op, so that the tensors in its loops and branches can be seen."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,12 +18,19 @@ from tfx_passes.passes.resources.state_names import NEXT
 from tfx_passes.rewriting.given import Arrays, Given, feeds_for
 
 Tensors = list[tf.Tensor]
+_PATIENCE = 10
 # A table without a name is not shared with other models, and goes when its handle does.
 _ANONYMOUS = {named: anonymous for anonymous, named in state.NAMED_TABLES.items()}
 
 
+class EndlessLoopError(Exception):
+    """Once its numbers are rounded, a loop that waits for them to settle may never end."""
+
+
 class Observer:
     """It sees, and may replace, what goes into each op and what each value is."""
+
+    replaces = False
 
     def operands(self, node: Node, tensors: Tensors) -> Tensors:
         return tensors
@@ -50,6 +59,7 @@ class Interpreter:
         self.kernel = functools.cache(self._kernel)
         self._schedule = functools.cache(_schedule)
         self._observer = Observer()
+        self._trips: Counter[Node] = Counter()  # The most of each loop, with nothing replaced.
 
     def _fit(self, given: Given) -> Iterable[tuple[str, Arrays]]:
         """The arrays have the names that the inputs had before any pass renamed them."""
@@ -66,7 +76,7 @@ class Interpreter:
     def answers(self, observer: Observer, count: int | None = None) -> list[Arrays]:
         """The outputs of the first ``count`` calls, from the first state."""
         module, self._observer, answers = self._module, observer, []
-        resources = self._load()
+        resources = self._load() if self.calls else {}
         carried = {key: tensor.numpy() for key, tensor in module.initial_state.items()}
         for name, feed, label in self.calls[:count]:
             signature, arrays = module.signatures[name], feed | carried
@@ -137,8 +147,8 @@ class Interpreter:
         if node.op == "NoOp" or state.only_logs(node.op, node.attrs):
             return lambda _: []
         if region := region_of(node):
-            run = {Call: self._callee, Branch: self._branch, Loop: self._loop}[type(region)]
-            return functools.partial(run, region)
+            runs: dict[type, Any] = {Call: self._callee, Branch: self._branch, Loop: self._loop}
+            return functools.partial(runs[type(region)], region)
         where = f"quantize-int8: calibration runs the model, whose {node.op} node {node.name!r}"
         if node.callees():
             raise RefusedError(f"{where} takes a function; cut it off or replace it")
@@ -157,8 +167,13 @@ class Interpreter:
         return self._call(functions[number if 0 <= number < len(functions) else -1], operands[1:])
 
     def _loop(self, loop: Loop, carries: Tensors) -> Tensors:
+        trips = 0
         while _is_true(self._call(loop.cond, carries)[0]):
-            carries = self._call(loop.body, carries)
+            carries, trips = self._call(loop.body, carries), trips + 1
+            if self._observer.replaces and trips > _PATIENCE * (self._trips[loop.node] + _PATIENCE):
+                raise EndlessLoopError
+        if not self._observer.replaces:
+            self._trips[loop.node] = max(self._trips[loop.node], trips)
         return carries
 
 

@@ -11,7 +11,8 @@ from tfx_passes.int8.candidates import Candidates
 from tfx_passes.ir import Node, Value
 from tfx_passes.ops import traits
 from tfx_passes.ops.grids import Grid
-from tfx_passes.passes.quantization.layers import FIXED_GRIDS, PRODUCTS, SAME_GRID_OPS, Layer
+from tfx_passes.ops.int8 import FIXED_GRIDS, PRODUCTS, SAME_GRID_OPS
+from tfx_passes.passes.quantization.layers import Layer
 from tfx_passes.passes.quantization.rounding import Rounded, round_by
 
 Choice = Layer | Node  # A product, or the Const of a stored weight.
@@ -95,7 +96,7 @@ class Planner:
 
     def _can_follow(self, layer: Layer, on_grid: set[Value]) -> bool:
         """A softmax loses much, and a constant may be -1e9. They need int8 inputs and outputs."""
-        op, operands = layer.head.op, self._found.activations(layer).values()
+        op, operands = layer.head.op, [*self._found.activations(layer).values()]
         if self._found.outputs:
             operands = [v for v in operands if not (v.constant() and v in self._ranges)]
         elif op == "Softmax":

@@ -16,6 +16,7 @@ from tfx_passes.int8.padding import AbsorbPads
 from tfx_passes.int8.plan import Choice, Plan, Planner
 from tfx_passes.int8.rewrite import DONE_MARK, carry_out
 from tfx_passes.ir import Module, Node
+from tfx_passes.ops.int8 import PRODUCTS
 from tfx_passes.passes.cleanup.fold_constants import FoldConstants
 from tfx_passes.passes.cleanup.infer_shapes import InferShapes
 from tfx_passes.passes.cleanup.inline import Inline
@@ -24,7 +25,6 @@ from tfx_passes.passes.cleanup.sink_constants import SinkConstants
 from tfx_passes.passes.cleanup.unflatten_products import UnflattenProducts
 from tfx_passes.passes.editing.fold_batch_norms import FoldBatchNorms
 from tfx_passes.passes.editing.preparation import convert_v1_control_flow, drop_objects
-from tfx_passes.passes.quantization.layers import PRODUCTS
 from tfx_passes.passes.resources.freeze import Freeze
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.passes import Pass

@@ -76,6 +76,7 @@ DIVISIONS = frozenset(
     {"Div", "FloorDiv", "FloorMod", "Mod", "RealDiv", "TruncateDiv", "TruncateMod"}
 )
 ROUNDINGS = frozenset({"Ceil", "Floor", "FloorDiv", "Rint", "Round"})
+CLIPS = frozenset({"ClipByValue", "Maximum", "Minimum", "Relu"})
 COMMUTATIVE = ADDS | {"AddN", "Equal", "Maximum", "Minimum", "Mul", "NotEqual"}
 # The second operand with which the op gives back its first.
 NEUTRAL_OPERAND = {"Add": 0, "AddV2": 0, "BiasAdd": 0, "Sub": 0, "Mul": 1, "RealDiv": 1, "Div": 1}

@@ -10,7 +10,8 @@ import tensorflow as tf
 from tfx_passes.backends.writing.blocks import Block, Wire
 from tfx_passes.ir import Node
 from tfx_passes.ops.grids import INT8_MARK, Grid
-from tfx_passes.passes.quantization.layers import PRODUCTS, Layer, layer_at
+from tfx_passes.ops.int8 import PRODUCTS
+from tfx_passes.passes.quantization.layers import Layer, layer_at
 from tfx_passes.passes.quantization.rounding import RoundedTensor
 
 

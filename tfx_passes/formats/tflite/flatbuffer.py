@@ -54,7 +54,7 @@ class Slot:
             texts = [self.data[a:b].tobytes() for a, b in itertools.pairwise(ends)]
             return np.array(texts, object).reshape(self.sizes)
         if self.bits:
-            shifts = np.arange(8 - self.bits, -1, -self.bits, np.uint8)
+            shifts = np.arange(8 - self.bits, -1, -self.bits, dtype=np.uint8)
             entries = (self.data[:, None] << shifts).view(
                 self.dtype.as_numpy_dtype
             ) >> 8 - self.bits

@@ -1,7 +1,6 @@
 """The builtins without weights."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ def _seeds(op: Operator) -> dict[str, int]:
     return {key: getattr(op.options, key, 0) for key in ("seed", "seed2")}
 
 
-_SHORT: dict[str, Callable[..., Any]] = {
+_SHORT: dict[str, Any] = {
     "ADD_N": lambda op, *xs: tf.add_n(xs),
     "ARG_MAX": lambda op, x, axis: tf.argmax(x, _scalar(axis), _type(op)),
     "ARG_MIN": lambda op, x, axis: tf.argmin(x, _scalar(axis), _type(op)),

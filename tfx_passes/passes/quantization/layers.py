@@ -6,24 +6,7 @@ import tensorflow as tf
 
 from tfx_passes.ir import Node, Value
 from tfx_passes.ops import traits
-from tfx_passes.ops.grids import Grid
-
-PRODUCTS = frozenset(
-    {*traits.MATRIX_PRODUCTS, "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative"}
-)
-# The result of these is on the grid of their first operand.
-MOVING_OPS = traits.RESHAPES | traits.SLICES | traits.DEPTH_SHUFFLES | traits.BATCH_SHUFFLES | {
-    "MaxPool", "Pad", "Relu", "Relu6", "ResizeNearestNeighbor", "Transpose",
-}  # fmt: skip
-SAME_GRID_OPS = MOVING_OPS | {"AvgPool", "ResizeBilinear"}
-# LiteRT's kernels insist on these.
-FIXED_GRIDS = {
-    "Sigmoid": Grid(1 / 256, -128),
-    "Softmax": Grid(1 / 256, -128),
-    "Tanh": Grid(1 / 128, 0),
-}
-_BINARY_OPS = traits.ADDS | {"Mul", "Sub"}
-LAYER_OPS = PRODUCTS | SAME_GRID_OPS | _BINARY_OPS | {*FIXED_GRIDS, "ConcatV2", "Mean"}
+from tfx_passes.ops.int8 import BINARY_OPS
 
 
 @dataclass(frozen=True)
@@ -56,7 +39,7 @@ def layer_at(head: Node, has_weights: bool) -> Layer:
     user, bias = only_user(head.output), None
     if has_weights and user and _adds_bias(user, head.output):
         user, bias = only_user(user.output), user
-    is_fused = user and user.op in ("Relu", "Relu6") and (has_weights or head.op in _BINARY_OPS)
+    is_fused = user and user.op in ("Relu", "Relu6") and (has_weights or head.op in BINARY_OPS)
     return Layer(head, bias, user if is_fused else None)
 
 

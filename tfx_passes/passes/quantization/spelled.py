@@ -16,8 +16,7 @@ _SHIFTS = traits.ADDS | {"BiasAdd", "Sub"}
 _SCALINGS = frozenset({"Mul", "RealDiv", "Div"})
 _FLOORS = frozenset({"Floor", "FloorDiv", "RightShift"})
 _ROUNDINGS = _FLOORS | {"Rint", "Round"}
-_CLIPS = frozenset({"ClipByValue", "Maximum", "Minimum", "Relu"})
-_STEPS = _SHIFTS | _SCALINGS | _ROUNDINGS | _CLIPS | {"Cast"}
+_STEPS = _SHIFTS | _SCALINGS | _ROUNDINGS | traits.CLIPS | {"Cast"}
 _WIDE_ENOUGH = (tf.int32, tf.int64, tf.float32, tf.float64)
 _LONGEST = 14  # Of a chain of steps.
 
@@ -120,7 +119,7 @@ def rescaling_of(steps: list[Step], multiplier: np.ndarray, known: KnownValues) 
         if node.op in _SHIFTS:
             term = -numbers[0] if node.op == "Sub" else numbers[0]
             offset, limits = offset + term, [limit + term for limit in limits]
-        elif node.op in _CLIPS:
+        elif node.op in traits.CLIPS:
             limits = [_clipped(limit, node.op, numbers) for limit in limits]
         elif node.op == "Cast" and _truncates(node) and not is_rounded:
             if (multiplier != 1).any() or (offset % 1).any():
@@ -152,4 +151,8 @@ def rescaling_of(steps: list[Step], multiplier: np.ndarray, known: KnownValues) 
 def _clipped(x: np.ndarray, op: str, numbers: list[np.ndarray]) -> np.ndarray:
     if op == "ClipByValue":
         return np.clip(x, *numbers)
-    return np.minimum(x, numbers[0]) if op == "Minimum" else np.maximum(x, *(numbers or [0]))
+    return (
+        np.minimum(x, numbers[0])
+        if op == "Minimum"
+        else np.maximum(x, numbers[0] if numbers else 0)
+    )

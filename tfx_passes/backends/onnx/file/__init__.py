@@ -7,7 +7,7 @@ from tfx_passes.backends.onnx.file.serialize import OPSET, write_onnx
 from tfx_passes.backends.onnx.runtime import ONNXRUNTIME_ON_FILE
 from tfx_passes.backends.pieces import FILE_ADVICE, LOWER_LISTS, LOWER_OPS_FOR_FILE
 from tfx_passes.backends.tensorflow.frozen import FREEZE_FOR_CONVERTER
-from tfx_passes.passes.quantization.layers import LAYER_OPS
+from tfx_passes.ops.int8 import LAYER_OPS
 from tfx_passes.rewriting.context import Needs
 
 ONNX_FILE = Backend(

@@ -7,7 +7,7 @@ from tfx_passes.backends.tflite import TFLITE
 from tfx_passes.backends.tflite.file.legality import LEGALITY
 from tfx_passes.backends.tflite.file.serialize import write_tflite
 from tfx_passes.backends.tflite.runtime import LITERT_ON_FILE
-from tfx_passes.passes.quantization.layers import LAYER_OPS
+from tfx_passes.ops.int8 import LAYER_OPS
 from tfx_passes.rewriting.context import Needs
 
 TFLITE_FILE = Backend(
