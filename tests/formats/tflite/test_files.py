@@ -188,6 +188,17 @@ def test_a_file_without_a_signature_gets_one(tmp_path):
     assert opened(tmp_path / "m.onnx")(**feed)["a_b"].tolist() == [4, 5]
 
 
+@pytest.mark.parametrize("names", [("x:0", "a/b c"), ("Input", "input")])
+def test_a_signature_keeps_names_that_python_cannot_have(tmp_path, names):
+    file, _ = one_op(tmp_path / "m.tflite", "SUB", [Fed(normal(2)), Fed(normal(2))], [normal(2)])
+    model, inputs = unpacked(file), [schema.TensorMapT(name, n) for n, name in enumerate(names)]
+    model.signatureDefs = [schema.SignatureDefT(inputs, [schema.TensorMapT("y:0", 2)], "a b", 0)]
+    file.write_bytes(packed(model))
+    tfx_passes.convert(file, tmp_path / "m.onnx")
+    feed = dict(zip(names, np.float32([[5, 7], [1, 2]]), strict=True))
+    assert opened(tmp_path / "m.onnx")(**feed)["y:0"].tolist() == [4, 5]
+
+
 def test_the_check_sees_a_wrong_reader(tmp_path, monkeypatch):
     file, _ = one_op(tmp_path / "m.tflite", "SIN", [Fed(normal(5))], [normal(5)])
     monkeypatch.setitem(table.READERS, "SIN", table.Reader(lambda op, x: tf.cos(x)))

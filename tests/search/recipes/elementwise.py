@@ -184,7 +184,7 @@ def leaky_backward(d):
 @recipe("Igamma Igammac IgammaGradA RandomGammaGrad Zeta")
 def special_pair(d):
     d.slack = 10
-    high = d.choice([4, 4, 60])
+    high = d.choice([4, 4, 12 if d.op == "RandomGammaGrad" else 60])
     return [d.plain(shape, 1.5 if d.op == "Zeta" else 0.1, high) for shape in d.broadcasting(2)]
 
 

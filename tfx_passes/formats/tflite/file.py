@@ -5,6 +5,7 @@ import importlib.util
 import keyword
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ import tensorflow as tf
 from tfx_passes.errors import ModelError, RefusedError, UsageError, first_line
 from tfx_passes.formats.disk.outputs import state_file
 from tfx_passes.formats.format import FileFormat
+from tfx_passes.formats.saved_model.model import read_saved_model, write_saved_model
 from tfx_passes.formats.saved_model.state import INITIAL_STATE_FILE
 from tfx_passes.formats.tflite.flatbuffer import Entry, Flatbuffer, Slot
 from tfx_passes.formats.tflite.numbers import as_stored, meaning
 from tfx_passes.formats.tflite.tracing import Tracer, tensor_of
 from tfx_passes.ir.names import Namer
 from tfx_passes.ir.validation import DEEPEST_NESTING, MOST_NODES
+from tfx_passes.passes.cleanup.keep_signatures import drop_unserved
 
 
 class TfliteFile(FileFormat):
@@ -37,7 +40,7 @@ class TfliteFile(FileFormat):
             raise ModelError(f"cannot read {str(file)!r}: {error.strerror}") from None
         try:
             flatbuffer = Flatbuffer(content)
-            root, signatures = traced(flatbuffer)
+            (root, signatures), notes = traced(flatbuffer), _notes(flatbuffer)
         except RefusedError as error:
             raise RefusedError(f"cannot read {str(file)!r}: {error}") from None
         except Exception as error:  # The schema's code raises every kind.
@@ -45,11 +48,11 @@ class TfliteFile(FileFormat):
                 f"{str(file)!r} is truncated or damaged ({first_line(error)}); copy or convert "
                 "the model again"
             ) from error
-        tf.saved_model.save(root, str(folder), signatures)
+        _save(root, signatures, entries_of(flatbuffer), folder)
         if state_file(file).exists():  # `convert` wrote the file, and this beside it.
             (folder / INITIAL_STATE_FILE).parent.mkdir()
             shutil.copyfile(state_file(file), folder / INITIAL_STATE_FILE)
-        return _notes(flatbuffer)
+        return notes
 
 
 def traced(file: Flatbuffer) -> tuple[tf.Module, dict[str, Any]]:
@@ -70,6 +73,38 @@ def traced(file: Flatbuffer) -> tuple[tf.Module, dict[str, Any]]:
     root.weights = list(tracer.resources.variables.values())
     root.tables = list(tracer.resources.tables.values())
     return root, signatures
+
+
+def _save(
+    root: tf.Module, signatures: dict[str, Any], entries: dict[str, Entry], folder: Path
+) -> None:
+    """A model without Python objects can have any names for its inputs, such as ``x:0``."""
+    if all(_arguments(entry) == list(entry.inputs) for entry in entries.values()):
+        tf.saved_model.save(root, str(folder), signatures)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        tf.saved_model.save(root, scratch, signatures)
+        model = read_saved_model(scratch)
+        drop_unserved(model.module)
+        for name, entry in entries.items():
+            signature, pairs = (
+                model.module.signatures[name],
+                zip(entry.inputs, _arguments(entry), strict=True),
+            )
+            signature.inputs = {key: signature.inputs[argument] for key, argument in pairs}
+            for value in signature.inputs.values():
+                value.node.attrs.pop("_user_specified_name", None)
+        folder.mkdir()
+        write_saved_model(model, folder)
+
+
+def _arguments(entry: Entry) -> list[str]:
+    """The names of the inputs, if Python can have them all."""
+    names = list(entry.inputs)
+    is_distinct = len({"self", *map(str.lower, names)}) > len(names)
+    if is_distinct and all(name == _identifier(name) for name in names):
+        return names
+    return [f"input_{number}" for number in range(len(names))]
 
 
 def entries_of(file: Flatbuffer) -> dict[str, Entry]:
@@ -107,7 +142,8 @@ def _function(tracer: Tracer, entry: Entry) -> Callable[..., Any]:
         pairs = zip(entry.outputs.items(), results, strict=True)
         return {name: as_stored(tensor_of(item), slot) for (name, slot), item in pairs}
 
-    specs = [tf.TensorSpec(slot.shape, slot.dtype, name) for name, slot in entry.inputs.items()]
+    pairs = zip(entry.inputs.values(), _arguments(entry), strict=True)
+    specs = [tf.TensorSpec(slot.shape, slot.dtype, name) for slot, name in pairs]
     return tf.function(call, autograph=False).get_concrete_function(*specs)
 
 

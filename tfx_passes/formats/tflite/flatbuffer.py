@@ -36,7 +36,7 @@ class Slot:
         table = self.table.quantization
         if table is not None and table.detailsType:
             raise RefusedError(f"tensor {self.name!r} is quantized by blocks, which we cannot read")
-        if table is None or not self.dtype.is_integer or not np.any(table.scale):
+        if table is None or not self.dtype.is_integer or not any(_listed(table.scale)):
             return None
         shape = [1] * len(self.sizes) if len(table.scale) > 1 else []
         if shape:  # Old converters gave a bias the axis of its filter.
@@ -71,7 +71,7 @@ def _dense(entries: np.ndarray, sizes: tuple[int, ...], sparsity: Any) -> np.nda
     places = np.zeros([1, 0], np.int64)
     for axis in sparsity.dimMetadata:
         if axis.format:
-            counts = np.diff(np.asarray(axis.arraySegments.values, np.int64))
+            counts: Any = np.diff(np.asarray(axis.arraySegments.values, np.int64))
             inner = np.asarray(axis.arrayIndices.values, np.int64)
             is_sound = counts.min() >= 0 and counts.sum() == len(inner)
         else:

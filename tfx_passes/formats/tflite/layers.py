@@ -1,7 +1,7 @@
 """Products, convolutions, pools and lookups. Their constant weights become variables."""
 
 import struct
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -9,7 +9,7 @@ from tfx_passes.errors import RefusedError
 from tfx_passes.formats.tflite.flatbuffer import Operator
 from tfx_passes.formats.tflite.table import reads
 
-Bias = tf.Tensor | None
+Bias: TypeAlias = tf.Tensor | None
 _PADDINGS = {0: "SAME", 1: "VALID"}
 
 
