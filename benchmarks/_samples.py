@@ -27,5 +27,5 @@ def photos(count: int, seed: int) -> list[np.ndarray]:
 def paragraphs(count: int, seed: int) -> list[str]:
     """From the manual of Python."""
     texts = re.split(r"\n\s*\n", "\n\n".join(pydoc_data.topics.topics.values()))
-    prose = sorted({" ".join(text.split()) for text in texts if len(text.split()) > 110})
+    prose = sorted({" ".join(text.split()) for text in texts if len(text.split()) > 80})
     return list(np.random.default_rng(seed).choice(prose, count, replace=False))

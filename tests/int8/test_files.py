@@ -77,7 +77,7 @@ BETWEEN = {
     "padded": lambda x: convolve(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), padding="VALID"),
     "padded unevenly": lambda x: convolve(tf.pad(x, np.eye(4, 2, -1, int)), padding="VALID"),
     "pools": lambda x: nn.avg_pool2d(nn.max_pool2d(x, 3, 2, "SAME"), 2, 1, "VALID"),
-    "product": lambda x: tf.matmul(tf.matmul(x, x, transpose_b=True), x) @ normal(4, 4),
+    "product": lambda x: tf.matmul(x @ normal(4, 4), normal(4, 4, seed=1), transpose_b=True),
     "resize": lambda x: tf.image.resize(tf.image.resize(x, [5, 9]), [7, 7], "nearest"),
     "shuffle": lambda x: nn.depth_to_space(nn.space_to_depth(nn.relu(x[:, 2:]), 2), 2),
     "transposed": lambda x: nn.relu(nn.conv2d_transpose(x, KERNEL, [2, 16, 16, 4], 2) + normal(4)),
@@ -103,13 +103,14 @@ def test_each_op_agrees_with_its_imitation_in_tensorflow(tmp_path, ending):
         assert error_of(got[name], want) < 1.2 * error_of(imitated[name], want) + 0.01, name
     if ending == ".tflite":
         assert entry_of(report).notes[-1] == "ops left in floats: none"
-    assert int8_products(file) == len(BETWEEN) + 9 + (ending == ".tflite")
+    assert int8_products(file) == len(BETWEEN) + 8 + (ending == ".tflite")
 
 
 @both_endings
 def test_int8_inputs_and_outputs(tmp_path, ending):
     def classify(x):
-        return nn.softmax(tf.reduce_mean(nn.relu(convolve(x * 0.5 - 1)), [1, 2]) @ normal(4, 5))
+        y = nn.relu(convolve(x * 0.5 - 1))
+        return nn.softmax(tf.reduce_mean(tf.matmul(y, y, True) * 0.1, [1, 2]) @ normal(4, 5))
 
     inputs, file = samples(3, 8, 8, 4), tmp_path / f"m{ending}"
     report = tfx_passes.convert(
@@ -157,6 +158,27 @@ def test_a_dead_channel_keeps_its_bias(tmp_path, ending):
     file, inputs = tmp_path / f"m{ending}", samples(2, 8, 8, 4)
     tfx_passes.convert(served(dead, IMAGES), file, inputs=inputs, quantize="int8", check=False)
     np.testing.assert_allclose(opened(file)(**inputs[0])["y"][0, 0, 0, 1:3], [3, -2], atol=0.05)
+
+
+def test_one_large_channel_does_not_cost_the_others_their_levels(tmp_path):
+    spread, file, inputs = np.float32([200, *[1] * 47]), tmp_path / "m.tflite", samples(64, 32)
+
+    def uneven(x):
+        return (x @ (W1 * spread) + normal(48))[:, 1:]
+
+    tfx_passes.convert(served(uneven), file, inputs=inputs, quantize="int8", check=False)
+    assert int8_products(file) == 1
+    assert error_of(opened(file)(**inputs[0])["y"], uneven(inputs[0]["x"])) < 0.03
+
+
+def test_a_product_that_stays_in_floats_still_has_small_weights(tmp_path):
+    weights, file, inputs = normal(32, 2000), tmp_path / "m.tflite", samples(64, 32)
+    function = served(
+        lambda x: (x * np.float32([999, *[1] * 31])) @ (weights * (np.arange(32) > 0)[:, None])
+    )
+    report = tfx_passes.convert(function, file, inputs=inputs, quantize="int8")
+    assert len(entry_of(report).declined) == 1 and int8_products(file) == 0
+    assert os.path.getsize(file) < weights.nbytes / 2.5
 
 
 def test_a_file_that_is_too_far_off_is_not_written(tmp_path):

@@ -76,6 +76,13 @@ def test_a_percentile_leaves_an_outlier_outside(tmp_path):
     assert error_of(run(x[1:]), x[1:] @ W1) < 0.03
 
 
+def test_the_bias_makes_up_for_what_rounding_the_weights_loses(tmp_path):
+    weights = np.float32([[1.27], *[[0.014]] * 31])  # All but the first are rounded down.
+    inputs = [{"x": 1 + each["x"] / 9} for each in INPUTS]
+    _, run = quantized(tmp_path, lambda x: x @ weights + np.float32([0.1]), inputs)
+    assert abs(np.mean(run(inputs[0]["x"]) - inputs[0]["x"] @ weights - 0.1)) < 0.01
+
+
 def test_the_budget_keeps_the_worst_layer_in_floats(tmp_path):
     spread = np.float32([300, *[1] * 47])
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,17 +16,29 @@ _BINS = 4096
 
 
 class Extremes(Observer):
-    """The least and the greatest entry that each of the ``values`` has had."""
+    """The least and the greatest entry that each of the ``values`` has had.
+
+    Also the totals along its last axis, from which ``mean_of`` follows.
+    """
 
     def __init__(self, values: Collection[Value]) -> None:
         self._values = values
         self.found: dict[Value, tuple[float, float]] = {}
+        self._totals: dict[Value, tuple[Any, int]] = defaultdict(lambda: (0.0, 0))
 
     def value(self, value: Value, tensor: tf.Tensor) -> tf.Tensor:
         if value in self._values and (array := np.asarray(tensor)).size:
             low, high = self.found.get(value, (math.inf, -math.inf))
             self.found[value] = float(array.min(initial=low)), float(array.max(initial=high))
+            if value.shape.rank and value.shape[-1]:
+                (total, count), rows = self._totals[value], array.reshape(-1, value.shape[-1])
+                self._totals[value] = total + rows.sum(0), count + len(rows)
         return tensor
+
+    def mean_of(self, value: Value) -> np.ndarray | None:
+        """For each channel."""
+        total, count = self._totals[value]
+        return total / count if count else None
 
     def why_no_grid(self, value: Value) -> str | None:
         if value not in self.found:

@@ -50,7 +50,8 @@ class Candidates:
         return found
 
 
-def find_layers(module: Module, context: Context) -> Candidates:
+def find_layers(module: Module, context: Context, is_whole: bool) -> Candidates:
+    """If the model ``is_whole`` in int8, layers count even where floats would be faster."""
     found = Candidates()
     followers: set[Node] = set()  # The biases and activations of layers.
     for function in structured_functions(module, context):
@@ -58,7 +59,9 @@ def find_layers(module: Module, context: Context) -> Candidates:
             if grid := trained_grid(node):
                 found.trained[node.output] = grid
             elif node.op in LAYER_OPS | _ANY_PRODUCT and node not in followers:
-                reason = _why_not_int8(node, context)
+                reason = _why_not_int8(node, context) or (
+                    not is_whole and _why_slower(node, context)
+                )
                 if not reason and node.output.dtype is tf.float32:
                     reason = _add_layer(node, found)
                     followers.update(found.layers[-1].nodes if found.layers else ())
@@ -83,6 +86,14 @@ def _why_not_int8(node: Node, context: Context) -> str | None:
     reason = backend.why_illegal(node)
     del node.attrs[INT8_MARK]
     return reason
+
+
+def _why_slower(node: Node, context: Context) -> str | None:
+    if node.op not in traits.MATRIX_PRODUCTS or context.needs.int8_multiplies_activations:
+        return None
+    if any(map(weight_at, node.inputs)):
+        return None
+    return "the runtime multiplies two activations faster in floats; --int8-io makes it int8"
 
 
 def _add_layer(node: Node, found: Candidates) -> str | None:

@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -115,6 +116,12 @@ class _EachAlone(Observer):
         return tensor
 
 
+class Outcome(NamedTuple):
+    plan: Plan
+    error: float
+    kept: dict[Choice, float]  # In floats, each with the error that it would cause alone.
+
+
 class Trials:
     """Runs plans on the calibration inputs. ``floats`` are the model's own answers."""
 
@@ -134,28 +141,33 @@ class Trials:
         errors = errors_of(self._signatures, self._floats, again)
         return {key for key, error in errors.items() if error > 1e-4}
 
-    def _error(self, chosen: Collection[Choice], count: int | None = None) -> float:
+    def _error(
+        self, chosen: Collection[Choice], stores_rest: bool, count: int | None = None
+    ) -> float:
         """That of the worst output."""
         try:
-            answers = self._interpreter.answers(_Simulation(self._planner.plan(set(chosen))), count)
+            plan = self._planner.plan(set(chosen), stores_rest)
+            answers = self._interpreter.answers(_Simulation(plan), count)
         except (EndlessLoopError, UsageError):  # In floats, the model took these inputs.
             return math.inf
         errors = errors_of(self._signatures, self._floats, answers)
         return max((errors[key] for key in errors.keys() - self.random_outputs), default=0)
 
-    def to_keep_in_floats(self, choices: tuple[Choice, ...], budget: float) -> dict[Choice, float]:
-        """The fewest of the worst ones, each with the error that it causes alone."""
-        if self.error(choices) <= budget:
-            return {}
+    def within(self, budget: float, choices: tuple[Choice, ...]) -> Outcome:
+        """The fewest of the worst choices stay in floats."""
+        if self.error(choices, True) <= budget:
+            return Outcome(self._planner.plan(set(choices), True), self.error(choices, True), {})
         alone = {}
         for number, choice in enumerate(choices, 1):
             progress.info("trying layer %d of %d alone in int8", number, len(choices))
-            alone[choice] = self.error((choice,), _CALLS_FOR_RANKING)
+            alone[choice] = self.error((choice,), False, _CALLS_FOR_RANKING)
         worst = sorted(choices, key=alone.__getitem__, reverse=True)
+        stores_rest = self.error((), True) <= budget / 2
 
-        def is_enough(count: int) -> bool:
+        def error_without(count: int) -> float:
             progress.info("trying %d layers in floats", count)
-            return self.error(tuple(c for c in choices if c not in worst[:count])) <= budget
+            return self.error(tuple(worst[count:]), stores_rest)
 
-        count = bisect.bisect(range(len(worst)), False, 1, key=is_enough)
-        return {choice: alone[choice] for choice in worst[:count]}
+        count = bisect.bisect(range(len(worst)), False, key=lambda n: error_without(n) <= budget)
+        plan = self._planner.plan(set(worst[count:]), stores_rest)
+        return Outcome(plan, error_without(count), {each: alone[each] for each in worst[:count]})

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,9 +34,16 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, found: Candidates, ranges: dict[Value, Grid], gives_floats: bool) -> None:
+    def __init__(
+        self,
+        found: Candidates,
+        ranges: dict[Value, Grid],
+        mean_of: Callable[[Value], np.ndarray | None],
+        gives_floats: bool,
+    ) -> None:
         """With ``gives_floats``, a matrix product need not round its result."""
         self._found, self._ranges, self._gives_floats = found, ranges, gives_floats
+        self._mean_of, self._constants = mean_of, functools.cache(self._round_constants)
 
     def missing_range(self, layer: Layer) -> Value | None:
         """A tensor of a product whose range is unknown."""
@@ -56,7 +63,8 @@ class Planner:
     def _own_grid(self, value: Value) -> Grid | None:
         return self._found.trained_after(value) or self._ranges.get(value)
 
-    def plan(self, chosen: Collection[Choice]) -> Plan:
+    def plan(self, chosen: Collection[Choice], stores_rest: bool = False) -> Plan:
+        """With ``stores_rest``, the products that stay in floats have int8 weights too."""
         found, plan = self._found, Plan()
         plan.values |= {node.output: r for node, r in found.stored.items() if node in chosen}
         plan.grids |= found.trained
@@ -65,6 +73,8 @@ class Planner:
         for layer in layers:
             self._add(layer, plan, layer.output in needed)
         self._round_interface(found.outputs.values(), plan)
+        for layer, weights in found.weights.items() if stores_rest else ():
+            plan.operands[layer.head].setdefault(1, weights)
         return plan
 
     def _round_interface(self, values: Collection[Value], plan: Plan) -> None:
@@ -114,23 +124,37 @@ class Planner:
             result = grid
         assert result is not None
         if layer in self._found.weights:
-            self._add_weights(layer, grid, result, plan)
+            edits[1], bias = self._constants(layer, grid, result)
+            if layer.bias:
+                plan.operands[layer.bias][layer.bias_slot] = bias
         plan.layers.append(layer)
         if is_read_as_int8 or not (self._gives_floats and head.op in traits.MATRIX_PRODUCTS):
             plan.values[layer.output] = plan.grids[layer.output] = result
 
-    def _add_weights(self, layer: Layer, operand: Grid, result: Grid, plan: Plan) -> None:
+    def _round_constants(
+        self, layer: Layer, operand: Grid, result: Grid
+    ) -> tuple[Rounded, Rounded]:
         """A channel of tiny weights gets a larger scale, or its bias would overflow."""
         weights = self._found.weights[layer]
         bias = np.zeros(weights.scales.size, np.float32)
         if layer.bias and (tensor := layer.bias.inputs[layer.bias_slot].constant()):
-            bias = tensor.numpy()
+            bias = tensor.numpy() + self._lost_on_average(layer.head, weights)
         least = np.maximum(np.abs(bias), result.step) / (_LARGEST_BIAS * operand.step)
         least = least.reshape(weights.scales.shape).astype(np.float32)
         if (weights.scales < least).any():
             floats = weights.integers * weights.scales
             weights = round_by(floats, np.maximum(weights.scales, least))
-        plan.operands[layer.head][1] = weights
-        if layer.bias:
-            steps = (weights.scales * np.float32(operand.step)).reshape(bias.shape)
-            plan.operands[layer.bias][layer.bias_slot] = round_by(bias, steps, np.int32)
+        steps = (weights.scales * np.float32(operand.step)).reshape(bias.shape)
+        return weights, round_by(bias, steps, np.int32)
+
+    def _lost_on_average(self, head: Node, weights: Rounded) -> np.ndarray | float:
+        """What rounding the weights takes from each channel. The bias makes up for it."""
+        exact, mean = head.inputs[1].constant(), self._mean_of(head.inputs[0].source())
+        flags = [head.attrs[name] for name in traits.MATRIX_PRODUCTS.get(head.op, ())]
+        if exact is None or mean is None or any(flags[:1]) or head.op == "Conv2DBackpropInput":
+            return 0
+        lost = exact.numpy() - weights.integers * weights.scales
+        lost = lost.sum((0, 1)) if head.op in traits.CONVOLUTIONS else lost.T if flags[1] else lost
+        if len(lost) != len(mean):  # It has groups.
+            return 0
+        return (mean[:, None] * lost).ravel() if head.op == "DepthwiseConv2dNative" else mean @ lost

@@ -12,6 +12,7 @@ from tfx_passes.int8.calibration import Extremes, grids_from
 from tfx_passes.int8.candidates import Candidates, add_interface, add_stored_weights, find_layers
 from tfx_passes.int8.errors import Trials, progress
 from tfx_passes.int8.interpreter import Interpreter
+from tfx_passes.int8.outliers import shrink_outliers
 from tfx_passes.int8.padding import AbsorbPads
 from tfx_passes.int8.plan import Choice, Plan, Planner
 from tfx_passes.int8.rewrite import DONE_MARK, carry_out
@@ -67,6 +68,10 @@ class QuantizeInt8(Pass):
             raise ValueError(f"max-error must be at least 0, not {self.max_error}")
 
     def run(self, module: Module, context: Context) -> None:
+        with eager_mode(), tf.device("/CPU:0"):
+            self._run(module, context)
+
+    def _run(self, module: Module, context: Context) -> None:
         is_for_file = bool(context.needs.int8_ops)
         if self.int8_io and not is_for_file:
             raise UsageError("only a file has int8 inputs and outputs; use convert --int8-io")
@@ -75,7 +80,7 @@ class QuantizeInt8(Pass):
             return
         for step in _EXPOSING:
             context.changed("preparing passes run", step.run_as_step(context).changed)
-        found = Candidates() if self.only_weights else find_layers(module, context)
+        found = Candidates() if self.only_weights else self._layers(module, context)
         if not (context.inputs or self.only_weights or (found.trained and not self.int8_io)):
             raise UsageError(
                 "int8 needs real inputs to find the range of each activation; give a few dozen "
@@ -84,20 +89,29 @@ class QuantizeInt8(Pass):
         add_stored_weights(found, module, context)
         if self.int8_io:
             add_interface(found, module)
-        with eager_mode(), tf.device("/CPU:0"):
-            plan = self._plan(found, context)
+        plan = self._plan(found, context)
         products = sum(layer.head.op in PRODUCTS for layer in plan.layers)
         context.changed("products in int8", products)
         context.changed("other ops in int8", len(plan.layers) - products)
         context.changed(
             "weights stored as int8", sum(n.output in plan.values for n in found.stored)
         )
-        if plan.layers or plan.values:
+        if plan.operands or plan.values:
             carry_out(plan, found, module, is_for_file)
             Prune().run_as_step(context)
             module.departures.append("the model is quantized to int8")
         else:
             context.note("nothing became int8")
+
+    def _layers(self, module: Module, context: Context) -> Candidates:
+        found = find_layers(module, context, self.int8_io)
+        if self.int8_io or context.needs.int8_products_give_floats:
+            return found
+        count = shrink_outliers(found, Interpreter(module, context.inputs, context.trust))
+        context.changed("outlying channels shrunk in products", count)
+        if count:
+            Prune().run_as_step(context)
+        return find_layers(module, context, self.int8_io) if count else found
 
     def _plan(self, found: Candidates, context: Context) -> Plan:
         progress.info("calibrating")
@@ -108,26 +122,24 @@ class QuantizeInt8(Pass):
         for (_, key), value in (*found.inputs.items(), *found.outputs.items()):
             if reason := extremes.why_no_grid(value):
                 raise RefusedError(f"{key!r} cannot be int8: {reason}")
-        planner = Planner(found, ranges, context.needs.int8_products_give_floats)
+        planner = Planner(found, ranges, extremes.mean_of, context.needs.int8_products_give_floats)
         choices: list[Choice] = [*found.stored]
         for layer in (layer for layer in found.layers if layer.head.op in PRODUCTS):
             if missing := planner.missing_range(layer):
                 context.declined(layer.head, extremes.why_no_grid(missing) or "")
             else:
                 choices.append(layer)
-        if not (floats and choices):
-            return planner.plan(choices)
+        if not (floats and (choices or found.weights)):
+            return planner.plan(choices, stores_rest=True)
         trials = Trials(interpreter, planner, floats)
-        kept = trials.to_keep_in_floats(tuple(choices), self.max_error)
+        plan, total, kept = trials.within(self.max_error, tuple(choices))
         for choice, error in kept.items():
             context.declined(
                 choice if isinstance(choice, Node) else choice.head,
                 f"it stays in floats to meet max-error={self.max_error:g}; alone in int8, it "
                 f"gives the output an error of {error:.2g}",
             )
-        chosen = tuple(choice for choice in choices if choice not in kept)
-        plan = planner.plan(chosen)
-        context.note(f"the output's error on the {len(floats)} calls is {trials.error(chosen):.2g}")
+        context.note(f"on the given inputs, the output's error is {total:.2g}")
         for _, key in sorted(trials.random_outputs):
             context.note(f"output {key!r} is random, so max-error does not hold for it")
         errors = trials.own_errors(plan) if plan.layers else {}

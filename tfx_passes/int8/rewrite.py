@@ -1,5 +1,6 @@
 """Carrying out a plan: for TensorFlow with ops that dequantize, and for a file with marks."""
 
+import numpy as np
 import tensorflow as tf
 
 from tfx_passes.analysis.call_graph import CallGraph
@@ -29,7 +30,7 @@ def carry_out(plan: Plan, found: Candidates, module: Module, is_for_file: bool) 
         for slot, edit in edits.items():
             if isinstance(edit, Grid):
                 node.set_input(slot, editor.rounded(node.inputs[slot], edit))
-            elif not (is_for_file and edit.integers.dtype.itemsize > 1):  # Writers round a bias.
+            else:
                 node.set_input(slot, editor.constant(node, edit))
     for layer in plan.layers:
         layer.head.attrs[INT8_MARK if is_for_file else DONE_MARK] = True
@@ -62,7 +63,9 @@ class _Editor:
 
     def constant(self, reader: Node, rounded: Rounded) -> Value:
         builder = Builder(reader.function, reader.name, reader.device)
-        if rounded.integers.dtype.itemsize > 1:
+        if rounded.integers.dtype == np.int32 and self._is_for_file:  # Writers round a bias again.
+            return builder.constant(RoundedTensor(rounded).numpy())
+        if rounded.integers.dtype == np.int32:
             floats = builder.cast(builder.constant(rounded.integers), tf.float32)
             return builder.op("Mul", floats, builder.constant(rounded.scales))
         value = builder.constant(RoundedTensor(rounded))

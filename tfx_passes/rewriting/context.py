@@ -34,6 +34,7 @@ class Needs:
     # For a file that we write: the ops that it can have in int8.
     int8_ops: frozenset[str] = frozenset()
     int8_products_give_floats: bool = False
+    int8_multiplies_activations: bool = True  # As fast as it does floats.
 
 
 class HasNeeds(Protocol):

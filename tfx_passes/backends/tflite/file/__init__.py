@@ -30,6 +30,7 @@ TFLITE_FILE = Backend(
         takes_graph_as_is=True,
         float_weights_advice=FILE_ADVICE,
         int8_ops=LAYER_OPS,
+        int8_multiplies_activations=False,
     ),
     required=("keep-assertions",),
     write=write_tflite,
