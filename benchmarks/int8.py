@@ -67,18 +67,21 @@ def gru(folder: Path) -> Feeds:
     ]
 
 
-def stock_tflite(model: Path, floats: Path, file: Path, feeds: Feeds) -> None:
+def stock_tflite(model: Path, floats: Path, file: Path, feeds: Feeds | None) -> None:
     converter = tf.lite.TFLiteConverter.from_saved_model(str(model))
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: feeds
+    converter.representative_dataset = feeds and (lambda: feeds)
     file.write_bytes(converter.convert())
 
 
-def stock_onnx(model: Path, floats: Path, file: Path, feeds: Feeds) -> None:
+def stock_onnx(model: Path, floats: Path, file: Path, feeds: Feeds | None) -> None:
     """It starts from our float file, after the preparation that its manual asks for."""
+    quantization.quant_pre_process(floats, file, skip_symbolic_shape=True)
+    if feeds is None:
+        quantization.quantize_dynamic(file, file, per_channel=True)
+        return
     reader = iter(feeds)
     calls = type("Calls", (), {"get_next": lambda _: next(reader, None)})()
-    quantization.quant_pre_process(floats, file, skip_symbolic_shape=True)
     quantization.quantize_static(file, file, calls, per_channel=True)
 
 
@@ -99,10 +102,11 @@ def compare(name: str, folder: Path, ending: str, feeds: Feeds) -> None:
     for title, settings in OURS.items():
         files[title] = folder / f"{title}{ending}"
         tfx_passes.convert(model, files[title], inputs=calibration, check=False, **settings)
-    if name != "gru":  # TFLite's converter refuses its lists, and onnxruntime leaves loops alone.
-        files["stock"] = folder / f"stock{ending}"
+    peers = {"stock, calibrated": calibration, "stock, with ranges found in each call": None}
+    for title, given in peers.items() if name != "gru" else ():  # TFLite's refuses its lists.
+        files[title] = folder / f"{title}{ending}"
         quantize = stock_tflite if ending == ".tflite" else stock_onnx
-        quantize(model, files["float"], files["stock"], calibration)
+        quantize(model, files["float"], files[title], given)
     runs = [opened(file) for file in files.values()]
     answers = [np.concatenate([run(feed).ravel() for feed in held_out]) for run in runs]
     seconds = medians([lambda run=run: run(held_out[0]) for run in runs], 60)

@@ -1,10 +1,12 @@
 """Reads the ``.tflite`` files of three wheels back, and compares each with LiteRT.
 
+    pip install '.[tflite]' scikit-image
     python benchmarks/tflite_files.py [FILE ...]
 
 Without arguments it downloads the wheels. Linux only.
 """
 
+import collections
 import subprocess
 import sys
 import tempfile
@@ -13,6 +15,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import skimage
 
 import tfx_passes
 from tfx_passes.backends.tensorflow.runtime import TENSORFLOW
@@ -32,11 +35,18 @@ def downloaded(folder: Path) -> list[Path]:
     return sorted(folder.rglob("*.tflite"))
 
 
-def drawn(rng: np.random.Generator, spec) -> np.ndarray:
+def calls(specs: dict, is_quantized: bool) -> list[dict[str, np.ndarray]]:
+    """A photo of a person for the vision models, and noise for the others."""
+    ((name, spec),), rng = specs.items(), np.random.default_rng(0)
     shape = [size or 1 for size in spec.shape]
-    if spec.dtype.is_floating:
-        return rng.random(shape, np.float32)
-    return rng.integers(spec.dtype.min, spec.dtype.max, shape, spec.dtype.as_numpy_dtype, True)
+    if is_quantized:  # These hear a stream, so the noise changes slowly.
+        knots = rng.uniform(-200, 127, [400, shape[-1]])
+        stream = skimage.transform.resize(knots, [4000 * shape[1], shape[-1]], order=1)
+        return [{name: x} for x in np.int8(stream.clip(-128)).reshape(-1, *shape)]
+    if len(shape) == 4:
+        photo = skimage.transform.resize(skimage.data.astronaut()[:256, 96:352], shape[1:])
+        return [{name: np.float32(photo[None])}]
+    return [{name: rng.uniform(-1, 1, shape).astype(np.float32)}]
 
 
 def compare(file: Path, folder: Path) -> str:
@@ -51,15 +61,18 @@ def compare(file: Path, folder: Path) -> str:
         LITERT_ON_FILE.open(file, [SIGNATURE]),
     )
     is_quantized = not all(spec.dtype.is_floating for spec in specs.values())
-    rng, worst = np.random.default_rng(0), 0.0
-    for _ in range(300 if is_quantized else 3):  # The quantized ones have state.
-        feed = {name: drawn(rng, spec) for name, spec in specs.items()}
+    pairs = collections.defaultdict(list)
+    for feed in calls(specs, is_quantized):
         got = ours(feed)
         for name, want in theirs(feed).items():
-            error = np.abs(np.float64(want) - got[name]).max()
-            worst = max(worst, error if is_quantized else error / max(np.abs(want).max(), 1))
-    unit = "steps" if is_quantized else "of the largest output"
-    return f"read in {seconds:.1f} s; off by at most {worst:.2g} {unit}"
+            pairs[name].append((np.float64(want), got[name]))
+    errors, sizes = (
+        np.array([max(np.abs(measure(*pair)).max() for pair in each) for each in pairs.values()])
+        for measure in (np.subtract, lambda want, _: want)
+    )
+    if is_quantized:
+        return f"read in {seconds:.1f} s; off by {errors[0]:.0f} of up to {sizes[0]:.0f} steps"
+    return f"read in {seconds:.1f} s; off by {(errors / sizes).max():.2g} of the largest output"
 
 
 def main() -> None:

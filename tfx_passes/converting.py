@@ -300,7 +300,7 @@ def _usage(written: _Written, backend: Backend, file: Path) -> str:
     input_grids, output_grids = written.grids[name]
     for key, (step, zero) in input_grids.items():
         integers = f"numpy.rint(inputs[{key!r}] / {step:.9g}) + {zero}"
-        lines.append(f"inputs[{key!r}] = numpy.int8(numpy.clip({integers}, -128, 127))")
+        lines.append(f"inputs[{key!r}] = numpy.array(numpy.clip({integers}, -128, 127), 'int8')")
     if state or input_grids or output_grids:
         lines.insert(0, "import numpy")
     if state:

@@ -66,11 +66,13 @@ def convolve(x, **options):
 # What stands between two convolutions. All of it is to be int8 in a .tflite.
 BETWEEN = {
     "add": lambda x: nn.relu(convolve(x) + x),
+    "activations": lambda x: nn.leaky_relu(nn.silu(x * nn.relu6(x + 3) / 6)),
     "concat": lambda x: tf.concat([x, convolve(x) * x - x], 1),
     "depthwise": lambda x: nn.relu6(
         nn.depthwise_conv2d(x, normal(1, 5, 4, 1), [1] * 4, "SAME") + normal(4)
     ),
     "dilated": lambda x: convolve(x, dilations=2),
+    "equal channels": lambda x: nn.conv2d(x, np.ones([1, 1, 4, 4], "f"), 1, "SAME"),
     "explicit": lambda x: convolve(x, strides=2, padding=[[0, 0], [1, 2], [0, 1], [0, 0]]),
     "gate": lambda x: x * tf.sigmoid(tf.reduce_mean(x, [1, 2], keepdims=True)) + tf.tanh(x),
     "moves": lambda x: tf.pad(tf.transpose(x, [0, 2, 1, 3])[:, 1::2, :, 3:], [[0, 0], [1, 2]] * 2),
@@ -103,7 +105,7 @@ def test_each_op_agrees_with_its_imitation_in_tensorflow(tmp_path, ending):
         assert error_of(got[name], want) < 1.2 * error_of(imitated[name], want) + 0.01, name
     if ending == ".tflite":
         assert entry_of(report).notes[-1] == "ops left in floats: none"
-    assert int8_products(file) == len(BETWEEN) + 8 + (ending == ".tflite")
+    assert int8_products(file) == len(BETWEEN) + 9 + (ending == ".tflite")
 
 
 @both_endings

@@ -45,7 +45,7 @@ class Extremes(Observer):
             return "no input reaches it; give inputs that do"
         if not np.isfinite(self.found[value]).all():
             return "it meets NaN or infinity, which int8 cannot hold"
-        if not any(self.found[value]):
+        if not (any(self.found[value]) or value.constant()):
             return "the inputs give it nothing but zeros; give others"
         return None
 
@@ -67,7 +67,7 @@ def grids_from(
 ) -> dict[Value, Grid]:
     """Below 100, the model runs again, and each end of a range leaves that much inside."""
     ranges = {
-        value: (min(low, 0), max(high, 0))
+        value: (min(low, 0), max(high, 0)) if low or high else (0, 1)
         for value, (low, high) in extremes.found.items()
         if not extremes.why_no_grid(value)
     }

@@ -20,6 +20,7 @@ from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.passes import structured_functions
 
 _LEAST_STORED = 1024  # The entries of a weight that is worth rounding for its size alone.
+_MOST_AXES = 5
 _ANY_PRODUCT = PRODUCTS | traits.CONVOLUTIONS | traits.TRANSPOSED_CONVOLUTIONS
 
 
@@ -78,6 +79,8 @@ def _why_not_int8(node: Node, context: Context) -> str | None:
         return "there is no int8 kernel for it, so only its weights are rounded"
     if node.attrs.get("data_format", b"NHWC") != b"NHWC":
         return "its channels come first; run 'nchw-to-nhwc' before"
+    if max(value.shape.rank or 0 for value in (*node.inputs, node.output)) > _MOST_AXES:
+        return f"int8 kernels take {_MOST_AXES} axes at most"
     if node.is_protected:
         return "the model refers to it by name, or it has a gradient of its own"
     if not (context.needs.int8_ops and isinstance(backend, Backend)):

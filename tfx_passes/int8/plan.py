@@ -105,12 +105,15 @@ class Planner:
         return layers[::-1], needed
 
     def _can_follow(self, layer: Layer, on_grid: set[Value]) -> bool:
-        """A softmax loses much, and a constant may be -1e9. They need int8 inputs and outputs."""
-        op, operands = layer.head.op, [*self._found.activations(layer).values()]
-        if self._found.outputs:
-            operands = [v for v in operands if not (v.constant() and v in self._ranges)]
-        elif op == "Softmax":
+        """A softmax loses much, and a constant may be a mask of -1e9. Those two are int8 only
+        if the inputs and outputs are.
+        """
+        op, is_whole = layer.head.op, bool(self._found.outputs)
+        if op == "Softmax" and not is_whole:
             return False
+        operands = set(self._found.activations(layer).values())
+        constants = {v for v in operands if v.constant() and v in self._ranges}
+        operands -= {v for v in constants if is_whole or v.shape.num_elements() == 1}
         has_grid = op in SAME_GRID_OPS or op in FIXED_GRIDS or self._own_grid(layer.output)
         return bool(has_grid and operands) and on_grid.issuperset(operands)
 

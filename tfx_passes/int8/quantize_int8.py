@@ -13,9 +13,9 @@ from tfx_passes.int8.candidates import Candidates, add_interface, add_stored_wei
 from tfx_passes.int8.errors import Trials, progress
 from tfx_passes.int8.interpreter import Interpreter
 from tfx_passes.int8.outliers import shrink_outliers
-from tfx_passes.int8.padding import AbsorbPads
 from tfx_passes.int8.plan import Choice, Plan, Planner
 from tfx_passes.int8.rewrite import DONE_MARK, carry_out
+from tfx_passes.int8.tidying import TidyForInt8
 from tfx_passes.ir import Module, Node
 from tfx_passes.ops.int8 import PRODUCTS
 from tfx_passes.passes.cleanup.fold_constants import FoldConstants
@@ -35,7 +35,7 @@ _FREEZING = (Inline(force=True), ConvertReferenceVariables(), Freeze(), SinkCons
 # They leave plain products, each with its bias, that read their weights directly.
 _EXPOSING = (
     LowerOps(ops="Einsum,LSTMBlockCell"), Prune(), InferShapes(), FoldConstants(),
-    UnflattenProducts(), Prune(), FoldBatchNorms(), AbsorbPads(), Prune(),
+    UnflattenProducts(), Prune(), FoldBatchNorms(), TidyForInt8(), Prune(),
 )  # fmt: skip
 
 

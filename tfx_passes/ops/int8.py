@@ -18,4 +18,4 @@ FIXED_GRIDS = {
     "Tanh": Grid(1 / 128, 0),
 }
 BINARY_OPS = traits.ADDS | {"Mul", "Sub"}
-LAYER_OPS = PRODUCTS | SAME_GRID_OPS | BINARY_OPS | {*FIXED_GRIDS, "ConcatV2", "Mean"}
+LAYER_OPS = PRODUCTS | SAME_GRID_OPS | BINARY_OPS | {*FIXED_GRIDS, "ConcatV2", "LeakyRelu", "Mean"}

@@ -59,7 +59,11 @@ def test_variables_tables_and_signatures(tmp_path):
     )
     add = tf.function(lambda x: {"y": model.total.assign_add(x)}, [tf.TensorSpec([2], name="x")])
     find = tf.function(
-        lambda Word: {"Id": model.table.lookup(Word), "total": model.total * 1},
+        lambda Word: {
+            "Id": model.table.lookup(Word),
+            "total": model.total * 1,
+            "size": model.table.size(),
+        },
         [tf.TensorSpec([None], tf.string, "Word")],
     )
     tf.saved_model.save(model, str(tmp_path / "source"), {"add": add, "find": find})
@@ -71,6 +75,10 @@ def test_variables_tables_and_signatures(tmp_path):
     assert [back({"x": np.float32([1, 1])}, "add")["y"].tolist() for _ in "12"] == [[2, 3], [3, 4]]
     found = back({"Word": np.array([b"b", b"z"], object)}, "find")
     assert (found["Id"].tolist(), found["total"].tolist()) == ([5, -1], [3, 4])
+    assert (
+        found["size"].tolist()
+        == in_litert(file, "find")({"Word": np.array(["b"])})["size"].tolist()
+    )
 
 
 def test_our_own_file_comes_back_with_its_state(tmp_path):
@@ -105,6 +113,37 @@ def test_small_weights(tmp_path, settings, kind, tolerance):
     file, feed = stock_file(tmp_path / "m.tflite", dense, [X], **settings), {"x": normal(3, 32)}
     assert getattr(schema.TensorType, kind) in {t.type for t in unpacked(file).subgraphs[0].tensors}
     np.testing.assert_allclose(read_back(file)(feed)["y"], in_litert(file)(feed)["y"], 0, tolerance)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, SMALL | {"representative_dataset": lambda: ([x] for x in normal(20, 1, 6, 4))}]
+)
+def test_the_fused_lstm_keeps_its_state_as_in_litert(tmp_path, settings):
+    tf_keras = pytest.importorskip("tf_keras")
+    layer, file = tf_keras.layers.LSTM(8, return_sequences=True), tmp_path / "m.tflite"
+    layer.build((1, 6, 4))
+    stock_file(
+        file, lambda x: {"y": layer(x)}, [tf.TensorSpec([1, 6, 4], name="x")], layer, **settings
+    )
+    assert ops_in(file)["UNIDIRECTIONAL_SEQUENCE_LSTM"] == 1
+    ours, theirs, feed = read_back(file), in_litert(file), {"x": normal(1, 6, 4)}
+    want = np.array([theirs(feed)["y"] for _ in "12"])
+    assert np.abs(want[0] - want[1]).max() > 0.05
+    np.testing.assert_allclose([ours(feed)["y"] for _ in "12"], want, 0, 0.02 if settings else 1e-5)
+
+
+def test_a_composite_is_read_as_its_decomposition(tmp_path):
+    file, feed = one_op(tmp_path / "m.tflite", "SIN", [Fed(normal(3))], [normal(3)])
+    options = schema.StableHLOCompositeOptionsT("mine", 1)
+    outer, _ = one_op(
+        tmp_path / "n.tflite", "STABLEHLO_COMPOSITE", [Fed(normal(3))], [normal(3)], options
+    )
+    model, inner = unpacked(outer), unpacked(file)
+    inner.subgraphs[0].operators[0].opcodeIndex = 1
+    model.subgraphs += inner.subgraphs
+    model.operatorCodes += inner.operatorCodes
+    file.write_bytes(packed(model))
+    assert_close(read_back(file)(feed)["out0"], np.sin(feed["in0"]))
 
 
 def test_integer_inputs_and_outputs_stay_integers(tmp_path):

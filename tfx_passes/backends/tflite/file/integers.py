@@ -5,7 +5,13 @@ import tensorflow as tf
 
 from tfx_passes.backends.tflite.file.emitters import EMITTERS, emits
 from tfx_passes.backends.writing.blocks import Block, Int8Spelling, Wire
-from tfx_passes.backends.writing.integers import Int8Layer, grid_of, layer_before, product_steps
+from tfx_passes.backends.writing.integers import (
+    Int8Layer,
+    channel_steps,
+    grid_of,
+    layer_before,
+    product_steps,
+)
 from tfx_passes.ir import Node
 from tfx_passes.ops.grids import ROUNDING, Grid
 
@@ -53,7 +59,7 @@ def _in_int8(block: Block, found: Int8Layer, grid: Grid) -> Wire:
     results = EMITTERS.by_op[layer.head.op](block, layer.head, *operands, **extra)
     result, steps = results if isinstance(results, Wire) else results[0], block.steps[start:]
     for step in steps:
-        step.inputs = [w.as_stored() if w and w.is_rounded else w for w in step.inputs]
+        step.inputs = [_by_channel(w, step.op) if w and w.is_rounded else w for w in step.inputs]
         for wire in step.outputs:
             if wire.dtype in (tf.float32, tf.int8):
                 wire.dtype, wire.grid = tf.int8, next(w.grid for w in step.inputs if w and w.grid)
@@ -62,6 +68,14 @@ def _in_int8(block: Block, found: Int8Layer, grid: Grid) -> Wire:
     if layer.activation:
         steps[-1].options["fusedActivationFunction"] = _ACTIVATIONS[layer.activation.op]
     return result
+
+
+def _by_channel(weights: Wire, op: str) -> Wire:
+    """XNNPACK wants as many scales as the bias has, even if they are equal."""
+    stored, shape = weights.as_stored(), [1] * weights.shape.rank
+    shape[-1 if op == "DEPTHWISE_CONV_2D" else 0] = -1
+    stored.steps = channel_steps(weights).reshape(shape)
+    return stored
 
 
 def quantization_of(wire: Wire) -> dict[str, object] | None:

@@ -1,7 +1,10 @@
-"""Taking pads into convolutions, as runtimes do for floats but not for int8."""
+"""Small rewrites without which an op would stay in floats, or cost time in int8."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
 
 from tfx_passes.ir import Builder, Node, Value
 from tfx_passes.lowerings.windows import same_padding
@@ -10,6 +13,8 @@ from tfx_passes.rewriting.driver import Rule, RulePass
 from tfx_passes.rewriting.patterns import Op
 
 _PAD = Op("Pad", "x", Op("Const", name="margins"))
+_BY_CONSTANT = Op("RealDiv", "x", Op("Const", name="divisor"))
+_WITH_GRADIENT = Op("IdentityN", where=lambda node: node.has_custom_gradient and not node.pinned)
 
 
 def _is_unpadded(node: Node) -> bool:
@@ -17,13 +22,29 @@ def _is_unpadded(node: Node) -> bool:
 
 
 @dataclass(frozen=True)
-class AbsorbPads(RulePass):
-    name = "absorb-pads"
+class TidyForInt8(RulePass):
+    name = "tidy-for-int8"
 
     def rules(self, context: Context) -> Iterator[Rule]:
         padded = Op(("Conv2D", "DepthwiseConv2dNative"), _PAD, "kernel", where=_is_unpadded)
         yield Rule(_PAD, _drop_if_empty, "pads dropped", if_protected="skip")
         yield Rule(padded, _absorb, "pads absorbed", if_protected="skip")
+        yield Rule(_BY_CONSTANT, _multiply_instead, "divisions replaced", if_protected="skip")
+        yield Rule(_WITH_GRADIENT, _drop_gradient, "gradients dropped", if_protected="rewrite")
+
+
+def _drop_gradient(node: Node, context: Context) -> bool:
+    """That of ``tf.nn.silu`` would hide its ops from those around it."""
+    del node.attrs["_gradient_op_type"]
+    return True
+
+
+def _multiply_instead(node: Node, context: Context, x: Value, divisor: Value) -> Value | None:
+    numbers = divisor.node.attrs["value"].numpy()
+    if x.dtype is not tf.float32 or not (np.abs(numbers) > 1e-30).all():
+        return None
+    builder = Builder.replacing(node)
+    return builder.op("Mul", x, builder.constant(1 / numbers, tf.float32))
 
 
 def _pairs(margins: Value) -> list[tuple[int, ...]]:
@@ -35,6 +56,7 @@ def _drop_if_empty(node: Node, context: Context, x: Value, margins: Value) -> Va
 
 
 def _absorb(node: Node, context: Context, x: Value, margins: Value, kernel: Value) -> bool:
+    """Runtimes do this for floats only."""
     batch, *sides, channels = _pairs(margins)
     if any((*batch, *channels)) or node.inputs[0].node.controls:
         return False
