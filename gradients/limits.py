@@ -61,7 +61,8 @@ DEPARTURES = {
     ),
     "Forward mode raises where the gradient is an `IndexedSlices`.": (
         "Gather GatherNd SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentSqrtN "
-        "SparseSegmentSqrtNWithNumSegments SparseSegmentSum SparseSegmentSumWithNumSegments"
+        "SparseSegmentSqrtNWithNumSegments SparseSegmentSum SparseSegmentSumWithNumSegments "
+        "SparseSlice"
     ),
     "Forward mode raises, since it has no tangent for a list or a sparse matrix.": (
         "Case If While StatelessCase StatelessIf StatelessWhile SparseMatrixMatMul"

@@ -15,7 +15,7 @@ LAYERS = [
     "tfx_passes.ops",
     "tfx_passes.ir",
     "tfx_passes.ops.known tfx_passes.ops.slices tfx_passes.ops.axes",
-    "tfx_passes.analysis",
+    "tfx_passes.analysis tfx_passes.releases",
     "tfx_passes.rules",
     "tfx_passes.rewriting",
     "tfx_passes.lowerings",

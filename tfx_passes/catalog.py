@@ -39,6 +39,7 @@ from tfx_passes.backends.onnx.lstm import ExposeLstmToOnnx
 from tfx_passes.backends.onnx.prepare import PrepareForOnnx
 from tfx_passes.backends.onnx.weights import HoistSharedWeights
 from tfx_passes.backends.placement.partition import Partition
+from tfx_passes.backends.tensorflow.downgrade import Downgrade
 from tfx_passes.backends.tflite.infinities import HideInfinities
 from tfx_passes.backends.tflite.pin_transposes import PinTransposes
 from tfx_passes.backends.tflite.prepare import PrepareForTflite
@@ -78,13 +79,15 @@ from tfx_passes.passes.resources.freeze import Freeze
 from tfx_passes.passes.resources.lift import LiftResources
 from tfx_passes.passes.resources.load_time_writes import RunLoadTimeWrites
 from tfx_passes.passes.resources.state_to_io import StateToIo
+from tfx_passes.passes.tpu.build_programs import BuildTpuPrograms
 from tfx_passes.passes.tpu.form_clusters import FormTpuClusters
 from tfx_passes.passes.tpu.strip import StripTpu
 from tfx_passes.rewriting.passes import Pass, Passes, free_form_pattern, option_name
 
 ENTRY_POINT_GROUP = "tfx_passes.passes"
 _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
-    AddTrainStep, CureNans, ComposeQuantizedOps, Differentiate, QuantizeInt8,
+    AddTrainStep, CureNans, BuildTpuPrograms, ComposeQuantizedOps, Differentiate, Downgrade,
+    QuantizeInt8,
     AttachGradients, BatchStepInputs, BoundRanges, BranchesToSelects, CaseToIf, ChainEffects,
     CheckpointLoops, CommonSubexpressions, CompileLoops, ConvertReferenceVariables,
     ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,

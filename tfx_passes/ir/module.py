@@ -106,6 +106,7 @@ class Module:
     made_float32: set[tf.DType] = field(default_factory=set)
     # For a saved gradient function: the tensors that it reads, and the operands that it is for.
     gradient_wiring: dict[Function, tuple[list[Value], list[int]]] = field(default_factory=dict)
+    release: int | None = None  # The graph is to be written for TensorFlow 2 of this minor number.
 
     def edit_signature(self, name: str) -> Origin:
         """Call this before changing the signature's names, shapes or types."""

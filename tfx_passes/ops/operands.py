@@ -101,3 +101,16 @@ BOUNDING_OPERANDS = {
     "ConcatV2": slice(-1),
     "Range": slice(2),
 }
+# XLA has to know the values of these operands while it compiles.
+COMPILE_TIME_OPERANDS = {
+    **{op: slice(slot, slot + 1) for op, slot in SHAPE_OPERAND.items()},
+    **dict.fromkeys((*SIZED_BY_OPERANDS - {"PadV2"}, *traits.ARG_REDUCTIONS), slice(1, None)),
+    **dict.fromkeys((*traits.REDUCTIONS, *traits.SCANS, "ExpandDims", "OneHot"), slice(1, 2)),
+    **dict.fromkeys(("PadV2", "ReverseV2", "TopKV2", "Transpose", "CrossReplicaSum"), slice(1, 2)),
+    **dict.fromkeys((*traits.UNSORTED_SEGMENTS, "GatherV2", "Slice"), slice(2, 3)),
+    **dict.fromkeys(("Empty", "Split"), slice(1)),
+    "ConcatV2": slice(-1, None),
+    "Range": slice(None),
+    "StridedSlice": slice(3, 4),
+    "TensorListReserve": slice(1, 2),
+}

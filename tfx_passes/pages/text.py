@@ -15,6 +15,7 @@ from tfx_passes.ir import Module, Node, format_type
 from tfx_passes.manager import PassManager, progress
 from tfx_passes.ops.lists import ELEMENT_SHAPE_OPERAND, is_list_op
 from tfx_passes.pages.outline import Outline, outline_of, regions_of
+from tfx_passes.releases.graphs import oldest_release
 from tfx_passes.rewriting.report import columns
 
 _MOST_ROWS = 40
@@ -28,6 +29,7 @@ def describe_model(path: Path, manager: PassManager | None = None) -> str:
     module = model.module
     if model.checkpoint:
         model.checkpoint.verify()
+    release, cause = oldest_release(model.meta_graph.graph_def)
     nodes = list(served_nodes(module))
     outline = outline_of(module, [manager.target] if manager and manager.target else [])
     sections = [
@@ -36,6 +38,10 @@ def describe_model(path: Path, manager: PassManager | None = None) -> str:
         _listing("Loops", list(_loops(module, nodes))),
         _listing("Lists", columns(_lists(nodes))),
         _listing("Variables", columns(_variables(module, nodes))),
+        [
+            f"Oldest TensorFlow that loads it: 2.{release}"
+            + (f", for {cause}" if cause else " or older")
+        ],
     ]
     sections += [_blocking(*entry) for entry in outline["blockers"].items()]
     if manager:

@@ -18,6 +18,7 @@ OPTIONS = {
     "add-train-step": "{of=y}",
     "cut": "{outputs=y}",
     "differentiate": "{of=y wrt=x}",
+    "downgrade": "{to=2.8}",
     "expose": "{tensor=y}",
     "rename": "{x=y}",
     "set-input-shapes": "{x=3}",

@@ -8,11 +8,11 @@ from tfx_passes.backends.backend import Backend
 from tfx_passes.backends.legality.faults import AVOIDED
 from tfx_passes.backends.legality.remedies import Remedy, by_rule, remedy_for
 from tfx_passes.backends.legality.table import Legality
-from tfx_passes.errors import first_line, suggestion
+from tfx_passes.errors import suggestion
 from tfx_passes.ir import Builder, Node
-from tfx_passes.lowerings.table import CannotLowerError, all_lowerings, lowering_for
+from tfx_passes.lowerings.table import all_lowerings, lowering_for
 from tfx_passes.rewriting.context import Context
-from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass
+from tfx_passes.rewriting.driver import Rule, RulePass
 from tfx_passes.rewriting.patterns import Op
 
 _PART_OF_A_PAIR = Op(("Real", "Imag"), Op("Complex", "Real", "Imag"))
@@ -82,8 +82,5 @@ def _as_asked(node: Node, legalities: list[Legality]) -> Remedy | None:
 def _apply(remedy: Remedy, node: Node) -> None:
     if names := _PART_OF_A_PAIR.match(node):
         node.replace_with([Builder.replacing(node).identity(names[node.op])])
-        return
-    try:
-        remedy.apply()
-    except (CannotLowerError, TypeError, ValueError) as error:
-        raise DeclineError(first_line(error)) from None
+    else:
+        remedy.apply_or_decline()

@@ -17,16 +17,24 @@ from tfx_passes.backends.legality.widening import (
     wider_type,
     with_other_indices,
 )
+from tfx_passes.errors import first_line
 from tfx_passes.ir import Node
 from tfx_passes.ir.module import callees_first
 from tfx_passes.lowerings.flattening import flattening_for
-from tfx_passes.lowerings.table import Rule, is_real, lower, lowering_for
+from tfx_passes.lowerings.table import CannotLowerError, Rule, is_real, lower, lowering_for
+from tfx_passes.rewriting.driver import DeclineError
 
 
 @dataclass(frozen=True)
 class Remedy:
     verb: str  # For the report.
     apply: Callable[[], None]  # It replaces the node.
+
+    def apply_or_decline(self) -> None:
+        try:
+            self.apply()
+        except (CannotLowerError, TypeError, ValueError) as error:
+            raise DeclineError(first_line(error)) from None
 
 
 def remedy_for(node: Node, legality: Legality) -> Remedy | None:

@@ -16,6 +16,7 @@ from tfx_passes.ops.traits import FEEDS
 from tfx_passes.passes.cleanup.inline import Inline
 from tfx_passes.passes.cleanup.keep_signatures import serving_nodes
 from tfx_passes.passes.cleanup.prune import Prune
+from tfx_passes.releases.graphs import fit_graph
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.report import PassReport
 
@@ -37,6 +38,7 @@ def write_frozen_graph(module: Module, versions: Any, file: Path) -> list[str]:
         step.run(flat, Context(flat, PassReport(step.name)))
     graph_def = GraphDef(versions=versions)
     save_graph(flat, graph_def, strip_defaults=False)
+    fit_graph(graph_def, module.release)
     write_message(graph_def, file)
     return sentences
 

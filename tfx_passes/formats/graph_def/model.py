@@ -14,6 +14,7 @@ from tfx_passes.ir.load import load_graph
 from tfx_passes.ir.save import save_graph
 from tfx_passes.ir.validation import validate
 from tfx_passes.ops.traits import FEEDS
+from tfx_passes.releases.graphs import fit_graph
 
 
 class NamedGraph:
@@ -86,6 +87,7 @@ class GraphDefModel:
             result.versions.CopyFrom(self._original.versions)
         separate_control_flow(module.roots())
         save_graph(module, result)
+        fit_graph(result, module.release)
         return result
 
 

@@ -40,6 +40,7 @@ from tfx_passes.ir.op_defs import op_def
 from tfx_passes.ir.regions import STATEFUL_VARIANT
 from tfx_passes.ir.save import save_graph
 from tfx_passes.ir.validation import validate
+from tfx_passes.releases.graphs import fit_graph
 
 _WARM_UP_FILE = Path("assets.extra", "tf_serving_warmup_requests")
 _GRAPH_FILE = GRAPH_FILES[0]
@@ -123,6 +124,9 @@ def write_saved_model(model: SavedModel, folder: Path) -> list[str]:
     names = save_graph(
         module, meta_graph.graph_def, meta_graph.meta_info_def.stripped_default_attrs
     )
+    fit_graph(meta_graph.graph_def, module.release)
+    if module.release:
+        meta_graph.meta_info_def.tensorflow_version = f"2.{module.release}.0"
     drop_stale_contexts(module, meta_graph, names)
     write_signatures(module, meta_graph, names)
     if module.made_float32:

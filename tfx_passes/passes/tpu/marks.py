@@ -32,6 +32,11 @@ METADATA = "TPUReplicateMetadata"
 COMPILATION_RESULT = "TPUCompilationResult"
 REPLICATED_INPUT = "TPUReplicatedInput"
 REPLICATED_OUTPUT = "TPUReplicatedOutput"
+COMPILE = "TPUCompile"
+EXECUTES = ("TPUExecute", "TPUExecuteAndUpdateVariables")
+# On an execute op: the arguments that are variables, and the result that updates each, or -1.
+READS, UPDATES = "device_var_reads_indices", "device_var_updates_indices"
+PRODUCER = "_producer_name"
 # They stand around a cluster, and are never members of it.
 BOUNDARY_OPS = frozenset({METADATA, COMPILATION_RESULT, REPLICATED_INPUT, REPLICATED_OUTPUT})
 

@@ -12,6 +12,7 @@ from tfx_passes.ir import Function, Module, Node, Tensor
 from tfx_passes.ir.regions import has_v1_control_flow
 from tfx_passes.passes.tpu import marks, replicas
 from tfx_passes.passes.tpu.marks import Cluster
+from tfx_passes.passes.tpu.unbuild import restore_cluster
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.passes import Pass
 
@@ -50,7 +51,8 @@ class StripTpu(Pass):
         b = replicated_output(y)
 
     Cluster marks, sharding, TPU devices and the ops that configure a TPU go, and a
-    `TPUPartitionedCall` becomes a plain call. Every replica is run, and `CrossReplicaSum` adds
+    `TPUPartitionedCall` or a compiled program becomes a plain call.
+    Every replica is run, and `CrossReplicaSum` adds
     them up. `_embedding_pipelining` marks become those of `controlflow.stage`. An op that only a
     TPU can run is an error, as are replicas that write different values to one variable.
     """
@@ -58,6 +60,10 @@ class StripTpu(Pass):
     name = "strip-tpu"
 
     def run(self, module: Module, context: Context) -> None:
+        compilations = [n for f in module.functions() for n in f.nodes if n.op == marks.COMPILE]
+        for number, node in enumerate(compilations):
+            restore_cluster(node, f"stripped_program_{number}")
+            context.changed("programs turned into calls")
         # Callers first, so that what a replica calls is still as it was written.
         for function in reversed(module.functions()):
             for cluster in _replicated_clusters(function):

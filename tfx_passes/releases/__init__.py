@@ -1,0 +1,1 @@
+"""What older releases of TensorFlow have, and writing a graph that fits one."""
