@@ -111,7 +111,14 @@ class Accesses:
     def _datasets_use_variables(self) -> bool:
         """Whether advancing an iterator that the graph makes can touch a variable."""
         datasets = [n for f in self._module.functions() for n in f.nodes if "Dataset" in n.op]
-        return any(is_variable_op(inner.op) for node in datasets for inner in nodes_within(node))
+        sources = (node for node in datasets if not _is_step_of_loop(node))
+        return any(is_variable_op(inner.op) for node in sources for inner in nodes_within(node))
+
+
+def _is_step_of_loop(node: Node) -> bool:
+    if node.op == "ScanDataset":
+        return all(user.op == "ReduceDataset" for user in node.output.users)
+    return node.op == "ReduceDataset"
 
 
 def _changes(region: Region, slot: int) -> bool:

@@ -1,6 +1,6 @@
 """What has to happen before what, within a step and from one step to the next."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from controlflow.pipelining.accesses import Order, Resource, Shared
@@ -30,7 +30,10 @@ class Dependence:
         return f"-> {self.after.name!r}" + (f" ({', '.join(details)})" if details else "")
 
 
-def dependences(program: Program, stages: Stages, stale: bool) -> list[Dependence]:
+def dependences(
+    program: Program, stages: Stages, stale: bool, guarded: Collection[Node] = ()
+) -> list[Dependence]:
+    """The ``guarded`` lookups never meet a row that the step before writes."""
     found = []
     for node in program.nodes:
         for value in dict.fromkeys(node.inputs):
@@ -42,10 +45,12 @@ def dependences(program: Program, stages: Stages, stale: bool) -> list[Dependenc
         is_pure = node not in program.accesses
         for check in program.checks.get(node, ()):
             found.append(Dependence(check, node, False, Shared.FAILURE, is_pure))
-    return [*found, *_through_resources(program, stages, stale)]
+    return [*found, *_through_resources(program, stages, stale, guarded)]
 
 
-def _through_resources(program: Program, stages: Stages, stale: bool) -> Iterator[Dependence]:
+def _through_resources(
+    program: Program, stages: Stages, stale: bool, guarded: Collection[Node]
+) -> Iterator[Dependence]:
     writers = last_writers(program, stages.fixed)
 
     def is_lookup(node: Node, table: Resource) -> bool:
@@ -68,5 +73,7 @@ def _through_resources(program: Program, stages: Stages, stale: bool) -> Iterato
                 if crosses != is_second or (stale and resource is Shared.FAILURE):
                     continue
                 may_slip = resource in (Shared.OUTSIDE, Shared.PYTHON) or is_lookup(node, resource)
-                yield Dependence(before, node, crosses, resource, stale and crosses and may_slip)
+                is_apart = node in guarded and isinstance(resource, Value)
+                is_optional = crosses and (is_apart or (stale and may_slip))
+                yield Dependence(before, node, crosses, resource, is_optional)
             seen.add(node)

@@ -30,6 +30,7 @@ from controlflow.pipelining.schedule import Schedule
 from tfx_passes.analysis.effects import Effects
 from tfx_passes.ir import Builder, Cloner, Function, Loop, Node, Value
 from tfx_passes.ir.names import Namer
+from tfx_passes.passes.cleanup.inline import inline_function
 from tfx_passes.passes.tpu.form_clusters import outline
 from tfx_passes.passes.tpu.marks import Cluster
 
@@ -48,6 +49,42 @@ def emit(loop: Loop, program: Program, schedule: Schedule, cluster_names: Namer)
     block.run_to_end()
     block.finish(block.state[param] for param in program.function.params[: len(function.params)])
     return function
+
+
+def repeated(loop: Loop, run: Function) -> Function:
+    """A function that calls ``run``, which takes some steps of ``loop``, until the loop is over."""
+    whole, cond, body = (Function(f"{run.name}_{part}") for part in ("runs", "cond", "body"))
+    given = [whole.add_param_like(param) for param in run.params]
+    outside = Builder(whole, "runs")
+    leading = _leading(outside, given[1] if loop.reserved_slots and loop.is_invariant(1) else None)
+    for function, callee in ((cond, loop.cond), (body, run)):
+        params = [function.add_param_like(value) for value in (*leading, *given)]
+        call = Builder(function).call(callee, params[2:])
+        counted = [_counted(function), params[1]] if function is body else []
+        function.exit.set_inputs([*counted, *call.outputs])
+        function.exit.add_controls([call])
+        inline_function(call, callee, params[2:], Effects())
+    for slot in filter(loop.is_invariant, range(len(given))):
+        body.exit.set_input(2 + slot, body.params[2 + slot])
+    node = outside.loop(cond, body, [*leading, *given])
+    node.attrs.update({PIPELINED: True, _LOWERING: loop.node.attrs.get(_LOWERING, False)})
+    whole.exit.set_inputs(
+        given[slot] if loop.is_invariant(slot) else value
+        for slot, value in enumerate(node.outputs[2:])
+    )
+    whole.exit.add_controls([node])
+    return whole
+
+
+def _leading(builder: Builder, maximum: Value | None) -> list[Value]:
+    """While's gradient and XLA expect a counter and a maximum first."""
+    maximum = maximum or builder.constant(-1)
+    return [builder.constant(0, maximum.dtype), maximum]
+
+
+def _counted(body: Function) -> Value:
+    builder, counter = Builder(body, "counter"), body.params[0]
+    return builder.op("AddV2", counter, builder.constant(1, counter.dtype))
 
 
 class _Plan:
@@ -144,16 +181,13 @@ class _Block:
 
     def _steady_state(self) -> None:
         plan, outside = self.plan, Builder(self.function, "steady_state")
-        # While's gradient and XLA expect a counter and a maximum first.
-        maximum = self.state[plan.maximum] if plan.maximum else outside.constant(-1)
-        leading = [outside.constant(0, maximum.dtype), maximum]
+        leading = _leading(outside, self.state[plan.maximum] if plan.maximum else None)
         cond, body = self._nested("cond", leading), self._nested("steady_state", leading)
         cond.finish([cond._test()])
 
         body._start_step()
-        params, inside = body.function.params, Builder(body.function, "counter")
-        count = inside.op("AddV2", params[0], inside.constant(1, maximum.dtype))
-        body.finish([count, params[1], *body._values()])
+        params = body.function.params
+        body.finish([_counted(body.function), params[1], *body._values()])
         for slot in range(1, len(leading) + len(plan.invariant)):
             if (copy := body.function.results[slot]) is not params[slot]:
                 body.function.exit.set_input(slot, params[slot])

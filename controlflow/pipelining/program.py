@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from controlflow.pipelining.accesses import Access, Accesses, Shared, nodes_within
 from controlflow.pipelining.marking import STAGE_ATTRS, Mark, is_marked, mark_of
+from controlflow.pipelining.sure_branches import sure_branches
 from tfx_passes.analysis.effects import Effects, resource_root
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import (
@@ -59,6 +60,17 @@ class Program:
     def predicate(self) -> Value:
         return self.function.results[0]
 
+    def add_extra(self, name: str, tensor: Tensor) -> Value:
+        self.extras.append(tensor)
+        return self.function.add_param(name, tensor.dtype, tf.TensorShape(tensor.shape))
+
+    def commit(self, param: Value, value: Value) -> Value:
+        following = Builder(self.function).identity(value)
+        following.node.name, following.shape = f"next_{param.node.name}", param.shape
+        self.commits[param] = following.node
+        self.nodes.append(following.node)
+        return following
+
     def copy_of(self, node: Node) -> Node:
         """An unmarked twin of ``node``, which the caller has to place in ``nodes``."""
         copy = _copy(node, self.function, node.inputs)
@@ -72,11 +84,11 @@ def flatten(loop: Loop, accesses: Accesses) -> Program:
     """The program of ``loop``, which stays as it is. Raises ``RefusedError`` if it has none."""
     function = Function(loop.body.name)
     params = [function.add_param_like(param) for param in loop.body.params]
-    flattener = _Flattener(Program(function), accesses)
+    flattener = _Flattener(Program(function), accesses, sure_branches(loop))
     program = flattener.program
     results, _ = flattener.add(loop.body, [(param, frozenset()) for param in params], _Scope())
     following = [
-        param if value.source() is param else flattener.commit(param, value)
+        param if value.source() is param else program.commit(param, value)
         for param, (value, _) in zip(params, results, strict=True)
     ]
     if step := flattener.step_number:
@@ -84,7 +96,7 @@ def flatten(loop: Loop, accesses: Accesses) -> Program:
         one = builder.constant(1, step.dtype)
         total = builder.op("AddV2", step, one)
         program.nodes += [one.node, total.node]
-        flattener.commit(step, total)
+        program.commit(step, total)
 
     count = len(program.nodes)
     scope = _Scope(is_test=True)
@@ -113,8 +125,9 @@ class _Scope:
 class _Flattener:
     """Follows, beside each value, the nearest assertions that it waits for."""
 
-    def __init__(self, program: Program, accesses: Accesses) -> None:
+    def __init__(self, program: Program, accesses: Accesses, sure: set[Node]) -> None:
         self.program = program
+        self._sure_branches = sure
         self.step_number: Value | None = None
         self._accesses = accesses
         self._covered: dict[Node, _Checks] = {}
@@ -146,6 +159,9 @@ class _Flattener:
                 if node not in cluster_of:
                     scope = replace(scope, prefix=f"{outer.prefix}{node.name}/")
                 outputs, finished[node] = self.add(call.callee, operands, scope)
+            elif node in self._sure_branches:
+                scope = replace(scope, checks=scope.checks | operands[0][1])
+                outputs, finished[node] = self.add(node.attrs["then_branch"], operands[1:], scope)
             else:
                 checks = scope.checks.union(*(checks for _, checks in operands))
                 copies, checks = self._add_node(node, [v for v, _ in operands], scope, checks)
@@ -153,13 +169,6 @@ class _Flattener:
             values.update(zip(node.outputs, outputs, strict=False))
         ends = (finished[node] for node in function.exit.predecessors())
         return [values[value] for value in function.results], outer.checks.union(*ends)
-
-    def commit(self, param: Value, value: Value) -> Value:
-        following = Builder(self.program.function).identity(value)
-        following.node.name, following.shape = f"next_{param.node.name}", param.shape
-        self.program.commits[param] = following.node
-        self.program.nodes.append(following.node)
-        return following
 
     def _add_node(
         self, node: Node, operands: list[Value], scope: _Scope, checks: _Checks
@@ -172,14 +181,14 @@ class _Flattener:
         if _is_plain_identity(node, operands):
             return operands, checks
         if node.op == "Const" and not node.attrs["value"].is_small:
-            return [self._add_extra(node.name, node.attrs["value"])], checks  # Stored only once.
+            return [program.add_extra(node.name, node.attrs["value"])], checks  # Stored only once.
 
         copy = _copy(node, program.function, operands)
         copy.name, copy.device = scope.prefix + node.name, scope.device
         if node.op == _ITERATION_NUMBER:
             # The executor's own count differs between the copies of a stage.
             zero = Tensor.of(0, tf.int64)
-            self.step_number = self.step_number or self._add_extra("step_number", zero)
+            self.step_number = self.step_number or program.add_extra("step_number", zero)
             copy.become("Identity", [self.step_number], {"T": tf.int64})
         for key in (*STAGE_ATTRS, "_class", *(tpu.MEMBERSHIP if scope.cluster else ())):
             copy.attrs.pop(key, None)
@@ -201,10 +210,6 @@ class _Flattener:
             checks = frozenset({copy})
         self._covered[copy] = checks
         return [resource_root(v) if v.dtype == tf.resource else v for v in copy.outputs], checks
-
-    def _add_extra(self, name: str, tensor: Tensor) -> Value:
-        self.program.extras.append(tensor)
-        return self.program.function.add_param(name, tensor.dtype, tf.TensorShape(tensor.shape))
 
 
 def _copy(node: Node, function: Function, operands: list[Value]) -> Node:

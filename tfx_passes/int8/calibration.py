@@ -74,7 +74,8 @@ def grids_from(
     if percentile < 100:
         interpreter.answers(histograms := _Histograms(ranges))
         for value, counts in histograms.counts.items():
-            edges, inside = np.linspace(*ranges[value], _BINS + 1), counts.sum() * percentile / 100
+            low, high = ranges[value]
+            edges, inside = np.linspace(low, high, _BINS + 1), counts.sum() * percentile / 100
             last, first = (np.searchsorted(np.cumsum(c), inside) for c in (counts, counts[::-1]))
             ranges[value] = edges[_BINS - 1 - first], edges[last + 1]
     return {value: Grid.spanning(*limits) for value, limits in ranges.items()}

@@ -41,9 +41,8 @@ def test_stale_lookups_miss_one_update(style, marks):
     model.assert_trains(pipelined(model.train)[0], stale=True)
 
 
-@pytest.mark.parametrize("style", STYLES)
-def test_exact_mode_is_the_default_and_runs_only_the_host_ahead(style):
-    model = Model(style)
+def test_exact_mode_is_the_default_and_runs_only_the_host_ahead_of_a_whole_table():
+    model = Model("read_assign")
     calls = [(n,) for n in (0, 1, 2, 3, 7)]
     outcome = testing.assert_fires("pipeline-loops", model.train, *calls, rtol=0, atol=0)
     assert outcome.report.passes[0].notes[2:] == [
@@ -157,18 +156,18 @@ def test_an_iterator_is_advanced_as_often_as_before(loop, mode):
         return loss
 
     model.assert_trains(train, stale=mode == "stale")
-    # The fetch comes after the step's writes, which a dataset could read.
-    assert reports[0].changed == (mode == "stale" or loop is fetching_ahead)
+    assert reports[0].changed
 
 
+@pytest.mark.parametrize("mode", ["exact", "stale"])
 @pytest.mark.parametrize("batches", [0, 1, 2, 5])
-def test_the_steps_in_flight_finish_when_the_data_runs_out(batches):
+def test_the_steps_in_flight_finish_when_the_data_runs_out(batches, mode):
     model = Model(marks="stage")
-    function, _ = pipelined(counted)
+    function, _ = pipelined(counted, f"pipeline-loops{{mode={mode}}}")
     iterator = iter(tf.data.Dataset.from_tensor_slices((IDS, LABELS)).take(batches))
     with pytest.raises(tf.errors.OutOfRangeError):
         function(model, iterator, tf.constant(8))
-    np.testing.assert_allclose(model.table, reference(batches, True)[1], rtol=1e-5)
+    np.testing.assert_allclose(model.table, reference(batches, mode == "stale")[1], rtol=1e-5)
 
 
 def test_declines_if_the_data_can_run_out_in_the_middle_of_a_step():
@@ -184,6 +183,51 @@ def test_declines_if_the_data_can_run_out_in_the_middle_of_a_step():
         tf.constant(2),
     )
     assert not reports[0].changed and "steps in flight would be lost" in str(reports[0])
+
+
+def over_dataset(model, batches):
+    loss = 0.0
+    for ids, labels in batches:
+        loss += model.step(ids, labels)
+    return loss
+
+
+def reducing(model, batches):
+    return batches.reduce(0.0, lambda loss, batch: loss + model.step(*batch))
+
+
+@pytest.mark.parametrize("mode", ["exact", "stale"])
+@pytest.mark.parametrize("loop", [over_dataset, reducing])
+def test_a_loop_that_a_dataset_runs(loop, mode):
+    model, batches = Model(marks="none"), tf.data.Dataset.from_tensor_slices((IDS, LABELS))
+    function, reports = pipelined(loop, f"pipeline-loops{{mode={mode}}}")
+    model.assert_trains(lambda n: function(model, batches.take(int(n))), stale=mode == "stale")
+    assert reports[0].passes[0].changes == {"loops pipelined": 1}
+
+
+def test_a_dataset_loop_without_state_keeps_its_place_among_effects():
+    model = Model(marks="none")
+
+    def train(n):
+        model.table.assign(model.table * 2)
+        for ids, labels in tf.data.Dataset.from_tensor_slices((IDS, LABELS)).take(n):
+            model.step(ids, labels)
+        return model.table + 0
+
+    calls = [(np.int64(n),) for n in (0, 1, 5)]
+    outcome = testing.assert_fires("pipeline-loops", train, *calls, rtol=0, atol=0)
+    assert not outcome.ops["ReduceDataset"] and not outcome.ops["ScanDataset"]
+
+
+def test_declines_a_dataset_loop_with_a_break():
+    model = Model(marks="none")
+
+    def train(limit):
+        for ids, labels in tf.data.Dataset.from_tensor_slices((IDS, LABELS)):
+            if model.step(ids, labels) < limit:
+                break
+
+    testing.assert_declines(STALE, train, (1.0,), reason="a step can end it")
 
 
 def test_two_tables_in_one_loop_inside_another():

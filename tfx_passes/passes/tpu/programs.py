@@ -46,7 +46,7 @@ def program_of(callee: Function, operands: list[Value], lifts: bool) -> Program:
     return Program(function, variables)
 
 
-_ONE_READ_AND_ONE_WRITE = (
+_ONE_READ_AND_ONE_WRITE: tuple[list[str], ...] = (
     [], ["ReadVariableOp"], ["AssignVariableOp"], ["ReadVariableOp", "AssignVariableOp"],
 )  # fmt: skip
 
