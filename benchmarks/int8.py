@@ -29,6 +29,7 @@ Feeds = list[dict[str, np.ndarray]]
 COUNT = 24  # Of the inputs to calibrate on, and of those to measure on.
 OURS = {
     "ours, weights": {"quantize": "weights", "max_error": 9},
+    "ours, dynamic": {"quantize": "dynamic", "max_error": 9},
     "ours, all in int8": {"quantize": "int8", "max_error": 9},
     "ours, by default": {"quantize": "int8"},
 }
@@ -102,7 +103,7 @@ def compare(name: str, folder: Path, ending: str, feeds: Feeds) -> None:
     for title, settings in OURS.items():
         files[title] = folder / f"{title}{ending}"
         tfx_passes.convert(model, files[title], inputs=calibration, check=False, **settings)
-    peers = {"stock, calibrated": calibration, "stock, with ranges found in each call": None}
+    peers = {"stock, calibrated": calibration, "stock, dynamic": None}
     for title, given in peers.items() if name != "gru" else ():  # TFLite's refuses its lists.
         files[title] = folder / f"{title}{ending}"
         quantize = stock_tflite if ending == ".tflite" else stock_onnx

@@ -14,6 +14,7 @@ from tfx_passes.formats.attached_gradients import attach, is_wrapper, why_not_at
 from tfx_passes.ir import Builder, Cloner, Function, Module, Node, Tensor, Value
 from tfx_passes.ir.kernels import AttrKey, public_attrs
 from tfx_passes.ir.module import callees_first
+from tfx_passes.ops.traits import GRADIENT_MARK
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.passes import Pass, structured_functions
 from tfx_passes.rules import splice
@@ -76,8 +77,8 @@ def _drop_unsaved_gradients(function: Function, module: Module, context: Context
         return
     for node in function.nodes:
         is_custom = node.op == "IdentityN" and node.overrides_gradient
-        if is_custom and node.attrs["_gradient_op_type"] not in module.gradients:
-            del node.attrs["_gradient_op_type"]
+        if is_custom and node.attrs[GRADIENT_MARK] not in module.gradients:
+            del node.attrs[GRADIENT_MARK]
             context.changed("unsaved custom gradients dropped")
             context.note(f"{node.name!r} lacks its custom gradient, and gets that of its own ops")
 

@@ -90,10 +90,11 @@ def convert(
     ``inputs`` is a dict of arrays or an ``.npz`` file. Without ``trust``, it raises
     ``RefusedError`` for a model that could write files or run Python.
 
-    ``quantize`` is ``"weights"``, which stores those as int8, or ``"int8"``, which also computes in
-    int8 and calibrates on ``inputs``. A ``percentile`` below 100 leaves rare values out of the
-    ranges. The worst layers stay in floats until each output's relative error is at most
-    ``max_error``, by default 0.1. With ``int8_io``, float inputs and outputs become int8.
+    ``quantize="weights"`` stores those as int8. ``"dynamic"`` also multiplies matrices in int8, in
+    ranges that it finds in each call. ``"int8"`` computes all that it can in int8, and calibrates
+    on ``inputs``; a ``percentile`` below 100 leaves rare values out of the ranges. The worst layers
+    stay in floats until each output's relative error is at most ``max_error``, by default 0.1.
+    With ``int8_io``, float inputs and outputs become int8.
 
     The report's ``usage`` is Python code that calls the file.
     """
@@ -151,7 +152,7 @@ def _quantizing(backend: Backend, options: Options) -> Backend:
     if not options.quantize:
         return backend
     given = {"max-error": options.max_error, "percentile": options.percentile}
-    given |= {"only-weights": options.quantize == "weights", "int8-io": options.int8_io}
+    given |= {"only-weights": options.quantize != "int8", "int8-io": options.int8_io}
     settings = " ".join(f"{key}={value}" for key, value in given.items() if value is not None)
     passes = list(backend.passes)
     passes.insert(passes.index(LOWER_OPS_FOR_FILE[0]), f"{QuantizeInt8.name}{{{settings}}}")
@@ -223,6 +224,7 @@ def _write(
         report.tell_first("write", [f"a file cannot print, so it lacks {prints}"])
     progress.info("writing the file")
     assert backend.write is not None
+    module.rounds_in_each_call = options.quantize == "dynamic"
     try:
         float_ops = backend.write(module, file)
     except EncodeError:

@@ -14,6 +14,7 @@ from tfx_passes.analysis.trip_counts import Counting
 from tfx_passes.ir import Branch, Function, Loop, Module, Node, Region, region_of, regions_in
 from tfx_passes.ir.module import callees_first
 from tfx_passes.ir.regions import REGION_OPS, has_v1_control_flow
+from tfx_passes.ops.traits import GRADIENT_MARK
 from tfx_passes.passes.cleanup.infer_shapes import record_shapes
 from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.rewriting.context import Context
@@ -28,7 +29,7 @@ _BOOKKEEPING = frozenset({
     "_acd_function_control_output", "_class", "_collective_manager_ids",
     "_has_manual_control_dependencies", "_lower_using_switch_merge", "_num_original_outputs",
     "_read_only_resource_inputs", "_xla_propagate_compile_time_consts", "_XlaHasReferenceVars",
-    "_gradient_op_type", UNROLLED,
+    GRADIENT_MARK, UNROLLED,
 })  # fmt: skip
 
 R = TypeVar("R", bound=Region)

@@ -12,8 +12,8 @@ import tensorflow as tf
 from gradients.checking.interpreter import Cell, Program, Step
 from gradients.checking.subjects import flat, is_differentiable
 from tfx_passes._tf_private import gradient_registry
+from tfx_passes.ops.traits import GRADIENT_MARK
 
-MARK = "_gradient_op_type"
 _LIBRARIES = tuple(
     f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-packages", "tfx_passes")
 )
@@ -138,8 +138,8 @@ def _total(parts: list[tf.Tensor], cell: Cell) -> tf.Tensor | None:
 
 
 def gradient_function(op: tf.Operation) -> Any:
-    is_marked = MARK in op.node_def.attr
-    return gradient_registry.lookup(op.get_attr(MARK).decode() if is_marked else op.type)
+    is_marked = GRADIENT_MARK in op.node_def.attr
+    return gradient_registry.lookup(op.get_attr(GRADIENT_MARK).decode() if is_marked else op.type)
 
 
 def _trace_gradient(op: tf.Operation, upstream: list[Any]) -> Any:

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from gradients.checking.backward import (
-    MARK,
     BackwardRun,
     Flow,
     forward_origins,
@@ -27,6 +26,7 @@ from gradients.checking.interpreter import Cell, Program, Step
 from gradients.checking.subjects import flat, is_differentiable
 from gradients.checking.widening import Twin
 from tfx_passes.errors import printable
+from tfx_passes.ops.traits import GRADIENT_MARK
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _culprit(step: Step, verb: str) -> Culprit:
     op, name = step.op, step.path + step.op.name
     what = f"{op.type} node {name!r}"
     frames = [(frame.filename, frame.lineno) for frame in op.traceback or ()]
-    if op.type == "IdentityN" and MARK in op.node_def.attr:
+    if op.type == "IdentityN" and GRADIENT_MARK in op.node_def.attr:
         what = f"the tf.custom_gradient at {name!r}"
         with contextlib.suppress(
             KeyError, AttributeError, TypeError

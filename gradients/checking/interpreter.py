@@ -16,6 +16,7 @@ from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
 from gradients.checking.subjects import is_differentiable
 from tfx_passes._tf_private import eager_context, function_graphs, quick_execute
 from tfx_passes.ir.regions import CALL_OPS, CASE_OPS, LOOP_OPS
+from tfx_passes.ops.traits import GRADIENT_MARK
 
 # Their results would mean something else in another type.
 _BOUND_TO_TYPE = re.compile(r"Bitcast|\w*PyFunc\w*|Stateless\w+|NextAfter|Decode\w+|Parse\w+")
@@ -108,7 +109,7 @@ class Interpreter:
 
         if op in self._kernels:
             return None
-        if op.type == "Identity" and "_gradient_op_type" not in op.node_def.attr:
+        if op.type == "Identity" and GRADIENT_MARK not in op.node_def.attr:
             return inputs
         if op.type in CALL_OPS:
             return run(op.get_attr("f"), inputs)

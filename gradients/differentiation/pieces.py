@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfx_passes._tf_private import call_with_captures, copy_handle_data
 from tfx_passes.analysis.effects import Effects
+from tfx_passes.analysis.speculation import is_differentiable
 from tfx_passes.formats.function.traced import load_module
 from tfx_passes.ir import Builder, Cloner, Function, Module, Node, Signature, Value
 from tfx_passes.ir.clone import deep_clone
@@ -23,16 +24,8 @@ from tfx_passes.rules import splice
 _BARRIER = "_tfx_barrier"
 
 
-def carries_gradients(value: Value) -> bool:
-    return (
-        value.dtype.is_floating
-        or value.dtype.is_complex
-        or value.dtype in (tf.variant, tf.resource)
-    )
-
-
 def _barred(value: Value) -> Value:
-    if not carries_gradients(value) or value.dtype is tf.resource:
+    if not is_differentiable(value) or value.dtype is tf.resource:
         return value
     barrier = Builder(value.node.function).node("StopGradient", value)
     barrier.attrs[_BARRIER] = True
@@ -84,7 +77,7 @@ class Piece:
         moving = set(graph.params[: self._source_count])
         for node in [*graph.sorted_nodes(), graph.exit]:
             if node is graph.exit or not moving.isdisjoint(node.inputs):
-                moving.update(filter(carries_gradients, node.outputs))
+                moving.update(filter(is_differentiable, node.outputs))
                 node.set_inputs(
                     [v if v in moving or v.constant() else _barred(v) for v in node.inputs]
                 )

@@ -12,11 +12,12 @@ from tfx_passes._tf_private import call_with_captures
 from tfx_passes.errors import RefusedError, UsageError, suggestion
 from tfx_passes.formats.function.traced import load_function
 from tfx_passes.ir import Function, Module, Node, Signature, Value, Variable, ancestors
+from tfx_passes.ops.traits import GRADIENT_MARK
 from tfx_passes.passes.cleanup.keep_signatures import fetched_nodes
 from tfx_passes.passes.editing import preparation
 from tfx_passes.rewriting.context import Context
 
-_MARK, _USABLE_MARK = "_gradient_op_type", "_tfx_usable_gradient"
+_USABLE_MARK = "_tfx_usable_gradient"
 _numbers = itertools.count()
 
 
@@ -48,7 +49,7 @@ def make_differentiable(module: Module, context: Context) -> None:
 
 def _register_saved_gradient(node: Node, module: Module) -> None:
     """What the gradient reads becomes further operands of the node, so that passes keep it."""
-    gradient = module.gradients.get(node.attrs[_MARK])
+    gradient = module.gradients.get(node.attrs[GRADIENT_MARK])
     if gradient not in module.gradient_wiring or node.op != "IdentityN":
         return
     (captures, slots), count = module.gradient_wiring[gradient], len(node.inputs)
@@ -111,7 +112,7 @@ def piece_of(
     piece = Piece(nodes, wrt, [of], others)
     for node in (node for function in piece.module.functions() for node in function.nodes):
         if _USABLE_MARK in node.attrs:
-            node.attrs[_MARK] = node.attrs.pop(_USABLE_MARK)
+            node.attrs[GRADIENT_MARK] = node.attrs.pop(_USABLE_MARK)
         elif node.overrides_gradient and node.op == "IdentityN":
             raise RefusedError(
                 f"{context.report.name}: the custom gradient of {node.name!r} is not in the model; "

@@ -11,8 +11,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from gradients.differentiation.pieces import Piece, bar, carries_gradients
+from gradients.differentiation.pieces import Piece, bar
 from tfx_passes._tf_private import set_attr, tensors_tracked_by
+from tfx_passes.analysis.speculation import is_differentiable
 from tfx_passes.ir import Builder, Module, Node, Value, ancestors
 from tfx_passes.passes.cleanup.prune import Prune
 from tfx_passes.rewriting.context import Context
@@ -106,7 +107,7 @@ class _Note:
         found = []
         for node in nodes:
             if node.op != "StopGradient" and not moving.isdisjoint(node.inputs):
-                carrying = [value for value in node.outputs if carries_gradients(value)]
+                carrying = [value for value in node.outputs if is_differentiable(value)]
                 if mark in node.attrs and carrying:
                     found.append(node)
                 else:

@@ -98,7 +98,7 @@ class Masking:
             )
             side.result_names = []
             erase_unused(reversed(side.sorted_nodes()), self._effects)
-        attrs = {key: value for key, value in node.attrs.items() if key != "_gradient_op_type"}
+        attrs = {key: value for key, value in node.attrs.items() if key != traits.GRADIENT_MARK}
         asker = node.function.add_node(
             node.op,
             node.inputs,

@@ -59,6 +59,26 @@ def test_a_recurrent_model_with_an_embedding(tmp_path, ending, quantize, kind):
     assert "has an error of" in report.checks[-1] and "quantize-int8" in str(report)
 
 
+@both_endings
+def test_dynamic_products_need_no_inputs_and_take_any_range(tmp_path, ending):
+    def in_a_loop(x):
+        def step(h):
+            return [tf.matmul(two_layers(h), W2[:32], transpose_b=True)]
+
+        return tf.while_loop(lambda _: True, step, [x], maximum_iterations=2)[0]
+
+    files = {mode: tmp_path / f"{mode}{ending}" for mode in ("weights", "dynamic")}
+    for mode, file in files.items():
+        tfx_passes.convert(served(in_a_loop), file, quantize=mode)
+    weights, dynamic = map(opened, files.values())
+    assert ops_in(files["dynamic"])["DEQUANTIZE"] == 0
+    assert ops_in(files["dynamic"])["MatMulInteger"] == 3 * (ending == ".onnx")
+    for x in (normal(5, 32), 1e4 * normal(5, 32), np.zeros([1, 32], "f")):
+        got, want = dynamic(x=x)["y"], in_a_loop(x)
+        assert error_of(got, weights(x=x)["y"]) > 1e-4 and error_of(got, want) < 0.05
+    assert dynamic(x=normal(0, 32))["y"].shape == (0, 32)
+
+
 def convolve(x, **options):
     return nn.conv2d(x, KERNEL, **{"strides": 1, "padding": "SAME"} | options)
 
@@ -209,7 +229,7 @@ def test_a_model_that_starts_with_text_is_calibrated_behind_that(tmp_path):
     ("settings", "message"),
     [
         ({"quantize": "int8"}, "int8 needs real inputs"),
-        ({"quantize": "int4"}, "must be 'weights' or 'int8'"),
+        ({"quantize": "int4"}, "must be 'weights', 'dynamic' or 'int8'"),
         ({"quantize": "weights", "int8_io": True}, "need --quantize=int8"),
         ({"max_error": 0.1}, "needs --quantize"),
         ({"quantize": "int8", "percentile": 0.999}, "above 50"),

@@ -87,8 +87,9 @@ FLAGS = {
     ),
     "quantize": Flag(
         flags.DEFINE_string,
-        "weights|int8",
-        "Store the weights as int8, or also compute in int8, calibrated on the --inputs.",
+        "weights|dynamic|int8",
+        "Store the weights as int8. With dynamic, also multiply matrices in int8. With int8, "
+        "compute in int8, calibrated on the --inputs.",
     ),
     "max-error": Flag(
         flags.DEFINE_float,

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from tfx_passes._tf_private import call_with_captures
 from tfx_passes.ir import Builder, Function, Module, Node, Value
+from tfx_passes.ops.traits import GRADIENT_MARK
 
-_MARK = "_gradient_op_type"
 _SLOTS = "_tfx_gradient_slots"  # On the IdentityN: the operands that get a gradient.
 _numbers = itertools.count()
 
@@ -36,7 +36,7 @@ def attach(
     mark, builder = wrapper.name.encode(), Builder(wrapper)
     results = [builder.op("StopGradient", value) for value in wrapper.results]
     marked = builder.node("IdentityN", [*results, *wrapper.params])
-    marked.attrs.update({_MARK: mark, _SLOTS: tuple(len(results) + slot for slot in slots)})
+    marked.attrs.update({GRADIENT_MARK: mark, _SLOTS: tuple(len(results) + slot for slot in slots)})
     for output, operand in zip(marked.outputs, [*wrapper.results, *wrapper.params], strict=True):
         output.shape = operand.shape
     wrapper.exit.set_inputs(builder.identity(value) for value in marked.outputs[: len(results)])
@@ -62,7 +62,7 @@ def _attached(module: Module) -> Iterator[tuple[Node, Function]]:
     for wrapper in (function for function in module.exported if function.sealed):
         for node in wrapper.nodes:
             if node.has_custom_gradient and _SLOTS in node.attrs:
-                yield node, module.gradients[node.attrs[_MARK]]
+                yield node, module.gradients[node.attrs[GRADIENT_MARK]]
 
 
 def describe_interface(entry: Any, args: Sequence[Value], results: Sequence[Value | None]) -> None:
@@ -110,7 +110,7 @@ def register_loaded(module: Module, loaded: Mapping[str, Any]) -> None:
 def _register(marked: Node, loaded: tf.Operation, function: Any) -> None:
     count, slots = len(marked.function.results), marked.attrs[_SLOTS]
 
-    @tf.RegisterGradient(marked.attrs[_MARK].decode())
+    @tf.RegisterGradient(marked.attrs[GRADIENT_MARK].decode())
     def _(op: tf.Operation | None, *upstream: Any) -> list[Any]:
         op = loaded if op is None else op  # Saving passes no op.
         args = [

@@ -16,6 +16,7 @@ from tfx_passes.passes.quantization.layers import Layer, layer_at, only_user
 from tfx_passes.passes.quantization.rounding import Rounded, round_by, round_to_int8
 from tfx_passes.passes.quantization.storing import round_weight
 from tfx_passes.passes.quantization.weights import find_weights
+from tfx_passes.passes.resources.state_names import NEXT
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.passes import structured_functions
 
@@ -140,7 +141,7 @@ def add_stored_weights(found: Candidates, module: Module, context: Context) -> N
 
 def add_interface(found: Candidates, module: Module) -> None:
     """The values inside the call that a signature consists of. State stays in floats."""
-    state = {*module.initial_state, *(f"next_{key}" for key in module.initial_state)}
+    state = {*module.initial_state, *(NEXT + key for key in module.initial_state)}
     for name, signature in module.signatures.items():
         for key, value in signature.inputs.items():
             if value.dtype is tf.float32 and key not in state:

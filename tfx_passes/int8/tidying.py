@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfx_passes.ir import Builder, Node, Value
 from tfx_passes.lowerings.windows import same_padding
+from tfx_passes.ops.traits import GRADIENT_MARK
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.driver import Rule, RulePass
 from tfx_passes.rewriting.patterns import Op
@@ -35,7 +36,7 @@ class TidyForInt8(RulePass):
 
 def _drop_gradient(node: Node, context: Context) -> bool:
     """That of ``tf.nn.silu`` would hide its ops from those around it."""
-    del node.attrs["_gradient_op_type"]
+    del node.attrs[GRADIENT_MARK]
     return True
 
 

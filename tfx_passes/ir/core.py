@@ -163,14 +163,14 @@ class Node:
 
     @property
     def has_custom_gradient(self) -> bool:
-        return "_gradient_op_type" in (self.attrs if self.proto is None else self.proto.attr)
+        return traits.GRADIENT_MARK in (self.attrs if self.proto is None else self.proto.attr)
 
     @property
     def overrides_gradient(self) -> bool:
         """``has_custom_gradient``, but for the mark that TensorFlow puts on every call."""
         if not self.has_custom_gradient:
             return False
-        return not self.attrs["_gradient_op_type"].startswith(b"PartitionedCall")
+        return not self.attrs[traits.GRADIENT_MARK].startswith(b"PartitionedCall")
 
     @property
     def is_protected(self) -> bool:

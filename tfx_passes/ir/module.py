@@ -107,6 +107,7 @@ class Module:
     # For a saved gradient function: the tensors that it reads, and the operands that it is for.
     gradient_wiring: dict[Function, tuple[list[Value], list[int]]] = field(default_factory=dict)
     release: int | None = None  # The graph is to be written for TensorFlow 2 of this minor number.
+    rounds_in_each_call: bool = False  # In a file, a product rounds what meets its int8 weights.
 
     def edit_signature(self, name: str) -> Origin:
         """Call this before changing the signature's names, shapes or types."""

@@ -10,6 +10,7 @@ from tfx_passes.ir.core import Function, Node, Value
 from tfx_passes.ir.module import Module
 from tfx_passes.ir.names import Namer
 from tfx_passes.ir.op_defs import op_def
+from tfx_passes.ops.traits import GRADIENT_MARK
 
 _NOISE = ("config_proto", "debug_name")
 
@@ -70,7 +71,7 @@ def _attrs(node: Node, function_names: dict[Function, str]) -> str:
         for key, value in sorted(node.attrs.items())
         if key not in implied
         and key not in _NOISE
-        and (key[0] != "_" or key == "_gradient_op_type")
+        and (key[0] != "_" or key == GRADIENT_MARK)
         and not (key in defaults and defaults[key] == value)
     ]
     return f" {{{', '.join(shown)}}}" if shown else ""

@@ -7,6 +7,8 @@ import re
 DISTINCT_MARK = "_tfx_distinct"
 # Marks an op on constants that nothing is going to compute ahead.
 UNFOLDED_MARK = "_tfx_unfolded"
+# TensorFlow's own, which names the gradient that replaces the op's.
+GRADIENT_MARK = "_gradient_op_type"
 
 # Pure, but people put them in control dependencies for the errors that they raise.
 CHECKS = frozenset({"EnsureShape"})

@@ -51,8 +51,10 @@ class Options:
         self._check_quantization()
 
     def _check_quantization(self) -> None:
-        if self.quantize not in (None, "weights", "int8"):
-            raise UsageError(f"quantize must be 'weights' or 'int8', not {self.quantize!r}")
+        if self.quantize not in (None, "weights", "dynamic", "int8"):
+            raise UsageError(
+                f"quantize must be 'weights', 'dynamic' or 'int8', not {self.quantize!r}"
+            )
         if self.quantize != "int8" and (self.percentile is not None or self.int8_io):
             raise UsageError("--percentile and --int8-io need --quantize=int8")
         if not self.quantize and self.max_error is not None:

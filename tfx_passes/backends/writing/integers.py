@@ -27,6 +27,15 @@ def int8_operands(block: Block, head: Node) -> list[Wire] | None:
     return None if has_floats or INT8_MARK not in head.attrs else [w.integers or w for w in wires]
 
 
+def dynamic_weights(block: Block, weights: Wire, summed_axis: int) -> Wire | None:
+    """The integers of a matrix, if the other factor is to be rounded in each call."""
+    if not (block.module.rounds_in_each_call and weights.is_rounded and weights.shape.rank == 2):
+        return None
+    stored = weights.as_stored()
+    assert stored.steps is not None
+    return stored if stored.steps.shape[summed_axis] == 1 else None
+
+
 class Int8Layer(NamedTuple):
     layer: Layer
     operands: list[Wire]

@@ -18,7 +18,6 @@ from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.ir import Function, Module, Node, Value
 from tfx_passes.ops import traits
 
-_MARK = "_gradient_op_type"
 _numbers = itertools.count()
 
 
@@ -108,7 +107,7 @@ class CustomGradients:
 
         def gradient(*upstream: tf.Tensor) -> list[Any]:
             given = iter(upstream)
-            closure = gradient_registry.lookup(node.attrs[_MARK].decode())
+            closure = gradient_registry.lookup(node.attrs[traits.GRADIENT_MARK].decode())
             return list(
                 closure(None, *(next(given) if wanted else None for wanted in differentiable))
             )
@@ -130,15 +129,17 @@ class CustomGradients:
         if plain := tuple(slot for slot in range(len(node.inputs)) if slot not in mixing):
             node.attrs[traits.ELEMENTWISE_GRADIENTS] = plain
         node.attrs["T"] = tuple(value.dtype for value in node.inputs)
-        node.attrs[_MARK] = mark = _new_mark()
+        node.attrs[traits.GRADIENT_MARK] = mark = _new_mark()
         self._gradients[mark] = _Gradient(traced, differentiable, positions)
         _register(mark, self._gradients[mark], None)  # For passes that differentiate the IR.
 
     def mark_copies(self, module: Module) -> None:
         """Give each node its own mark, since saving traces one gradient for each mark."""
         for node in (node for function in module.functions() for node in function.nodes):
-            if node.has_custom_gradient and (gradient := self._gradients.get(node.attrs[_MARK])):
-                node.attrs[_MARK] = mark = _new_mark()
+            if node.has_custom_gradient and (
+                gradient := self._gradients.get(node.attrs[traits.GRADIENT_MARK])
+            ):
+                node.attrs[traits.GRADIENT_MARK] = mark = _new_mark()
                 self._gradients[mark] = gradient
 
     def register(self, graphs: Iterable[Any]) -> None:
@@ -146,7 +147,7 @@ class CustomGradients:
         for op in (
             op for graph in graphs for op in graph.get_operations() if op.type == "IdentityN"
         ):
-            mark = op.node_def.attr[_MARK].s
+            mark = op.node_def.attr[traits.GRADIENT_MARK].s
             if mark in self._gradients:
                 _register(mark, self._gradients[mark], op)
 

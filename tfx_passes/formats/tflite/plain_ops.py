@@ -20,20 +20,23 @@ _SAME_NAME = (
     "RANK RELU RELU6 REVERSE_V2 RIGHT_SHIFT ROUND RSQRT SCATTER_ND SEGMENT_SUM SELECT SELECT_V2 "
     "SIGN SIN SLICE SQRT SQUARE SQUARED_DIFFERENCE SUB TANH TILE TRANSPOSE WHERE ZEROS_LIKE"
 )
-_RAW_OPS = {kind: kind.title().replace("_", "") for kind in _SAME_NAME.split()} | {
+_OTHER_NAMES = {
     "ADD": "AddV2", "BATCH_TO_SPACE_ND": "BatchToSpaceND", "LOGISTIC": "Sigmoid",
     "SPACE_TO_BATCH_ND": "SpaceToBatchND", "MEAN": "Mean", "SUM": "Sum", "REDUCE_ALL": "All",
     "REDUCE_ANY": "Any", "REDUCE_MAX": "Max", "REDUCE_MIN": "Min", "REDUCE_PROD": "Prod",
 }  # fmt: skip
 
 
-@reads(" ".join(_RAW_OPS))
-def _raw(op: Operator, *operands: tf.Tensor) -> tf.Tensor:
-    function = getattr(tf.raw_ops, _RAW_OPS[op.kind])
+def _raw_op(op: Operator, *operands: tf.Tensor, **attrs: Any) -> Any:
+    function = getattr(tf.raw_ops, _OTHER_NAMES.get(op.kind) or op.kind.title().replace("_", ""))
     arguments = dict(zip(inspect.signature(function).parameters, operands, strict=False))
-    if hasattr(op.options, "keepDims"):
-        arguments["keep_dims"] = op.options.keepDims
-    return function(**arguments)
+    return function(**arguments, **attrs)
+
+
+@reads(" ".join([_SAME_NAME, *_OTHER_NAMES]))
+def _as_it_is(op: Operator, *operands: tf.Tensor) -> tf.Tensor:
+    attrs = {"keep_dims": op.options.keepDims} if hasattr(op.options, "keepDims") else {}
+    return _raw_op(op, *operands, **attrs)
 
 
 def _scalar(x: tf.Tensor) -> tf.Tensor:
@@ -163,16 +166,12 @@ def _resize(op: Operator, x: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
         "align_corners": getattr(op.options, "alignCorners", False),
         "half_pixel_centers": getattr(op.options, "halfPixelCenters", False),
     }
-    resize = getattr(tf.raw_ops, op.kind.title().replace("_", ""))
-    return tf.cast(resize(images=x, size=size, **flags), x.dtype)
+    return tf.cast(_raw_op(op, x, size, **flags), x.dtype)
 
 
 @reads("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5")
 def _suppress(op: Operator, boxes: tf.Tensor, scores: tf.Tensor, *limits: tf.Tensor) -> Any:
-    function = getattr(tf.raw_ops, op.kind.title().replace("_", ""))
-    operands = boxes, scores, *map(_scalar, limits)
-    arguments = dict(zip(inspect.signature(function).parameters, operands, strict=False))
-    return function(**arguments, pad_to_max_output_size=True)
+    return _raw_op(op, boxes, scores, *map(_scalar, limits), pad_to_max_output_size=True)
 
 
 @reads("DYNAMIC_UPDATE_SLICE")

@@ -7,6 +7,7 @@ from tfx_passes.analysis.effects import Effects
 from tfx_passes.ir import Builder, Call, Cloner, Function, Module, Node, Value, loops_in
 from tfx_passes.ir.module import callees_first
 from tfx_passes.ir.regions import CALL_OPS, has_v1_control_flow
+from tfx_passes.ops.traits import GRADIENT_MARK
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass, why_protected
 from tfx_passes.rewriting.patterns import Op
@@ -14,7 +15,7 @@ from tfx_passes.rewriting.patterns import Op
 # What a call may carry that means nothing once the call is gone.
 _BOOKKEEPING = frozenset({
     "_read_only_resource_inputs", "_collective_manager_ids", "_has_manual_control_dependencies",
-    "_gradient_op_type", "_class", "_acd_function_control_output", "_XlaMustCompile", "_noinline",
+    GRADIENT_MARK, "_class", "_acd_function_control_output", "_XlaMustCompile", "_noinline",
     "_disable_call_shape_inference",
 })  # fmt: skip
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tfx_passes.errors import UsageError, suggestion
 from tfx_passes.ir import Builder, Function, Module, Node, Signature, ancestors
 from tfx_passes.ir.names import Namer
+from tfx_passes.ops.traits import GRADIENT_MARK
 from tfx_passes.passes.cleanup.loading import forward_asset_paths, name_anonymous_tables
 from tfx_passes.passes.cleanup.prune import remove_unfetched
 from tfx_passes.rewriting.context import Context
@@ -160,7 +161,7 @@ def _release_functions(module: Module) -> None:
     module.exported = {}
     functions = module.functions()
     used = {
-        node.attrs["_gradient_op_type"]
+        node.attrs[GRADIENT_MARK]
         for function in functions
         for node in function.nodes
         if node.has_custom_gradient

@@ -9,6 +9,7 @@ from tfx_passes.analysis.effects import Effects
 from tfx_passes.ir import Call, Function, Module, Node, Tensor, Value, regions_in
 from tfx_passes.ir.attrs import exact
 from tfx_passes.ir.regions import has_v1_control_flow
+from tfx_passes.ops.traits import GRADIENT_MARK
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.passes import Pass
 
@@ -87,7 +88,7 @@ class _Numbering:
     def _number(self, node: Node, numbers: dict[Node, int], slot: int | None = None) -> int:
         attrs = dict(node.attrs)
         if not node.overrides_gradient:  # A call's own mark is numbered anew in each trace.
-            attrs.pop("_gradient_op_type", None)
+            attrs.pop(GRADIENT_MARK, None)
         key = (
             node.op,
             slot,

@@ -16,6 +16,10 @@ from tfx_passes.passes.resources.lift import LiftResources
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rewriting.report import PassReport
 
+_ONE_READ_AND_ONE_WRITE: tuple[list[str], ...] = (
+    [], ["ReadVariableOp"], ["AssignVariableOp"], ["ReadVariableOp", "AssignVariableOp"],
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Program:
@@ -44,11 +48,6 @@ def program_of(callee: Function, operands: list[Value], lifts: bool) -> Program:
             ):
                 variables[slot] = _pass_by_value(param, accesses)
     return Program(function, variables)
-
-
-_ONE_READ_AND_ONE_WRITE: tuple[list[str], ...] = (
-    [], ["ReadVariableOp"], ["AssignVariableOp"], ["ReadVariableOp", "AssignVariableOp"],
-)  # fmt: skip
 
 
 def _content(handle: Value) -> tuple[Spec, ...]:

@@ -14,6 +14,7 @@ from tfx_passes.backends.writing.blocks import Block, Int8Spelling, Wire
 from tfx_passes.backends.writing.integers import (
     Int8Layer,
     channel_steps,
+    dynamic_weights,
     grid_of,
     int8_operands,
     layer_before,
@@ -88,8 +89,19 @@ def _multiply(block: Block, node: Node) -> Wire | None:
     """onnxruntime makes one kernel of these steps and the bias."""
     operands = int8_operands(block, node)
     if operands is None:
-        return None
+        return _multiply_dynamically(block, node) if block.module.rounds_in_each_call else None
     factors = [x.as_stored() if x.is_rounded else x for x in turned_factors(block, node, operands)]
     zeros = [_scaling(x.grid)[1] for x in operands if x.grid]
     sums = block.add("MatMulInteger", *factors, *zeros, dtype=tf.int32)
     return block.add("Mul", cast(block, sums, tf.float32), Wire.of(product_steps(operands)))
+
+
+def _multiply_dynamically(block: Block, node: Node) -> Wire | None:
+    x, w = turned_factors(block, node, [block.wires[value] for value in node.inputs])
+    if (weights := dynamic_weights(block, w, 0)) is None or weights.steps is None:
+        return None
+    specs = [(tf.uint8, x.shape), (tf.float32, tf.TensorShape([])), (tf.uint8, tf.TensorShape([]))]
+    integers, step, zero = block.add_many("DynamicQuantizeLinear", [x], specs)
+    sums = block.add("MatMulInteger", integers, weights, zero, dtype=tf.int32)
+    steps = block.add("Mul", step, Wire.of(weights.steps.ravel()))
+    return block.add("Mul", cast(block, sums, tf.float32), steps)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfx_passes.analysis.weights import LARGE_BYTES, readers
 from tfx_passes.backends.tflite.file.emitters import emits, fuses
 from tfx_passes.backends.writing.blocks import Block, Wire
+from tfx_passes.backends.writing.integers import dynamic_weights
 from tfx_passes.ir import Module, Node, Tensor
 from tfx_passes.ops import traits
 from tfx_passes.rewriting.patterns import Op
@@ -52,11 +53,14 @@ def _product(block: Block, node: Node, x: Wire, w: Wire, bias: Wire | None = Non
     if w.constant and w.shape[:-2].num_elements() == 1 and w.shape.rank <= (x.shape.rank or 0):
         w = w.rearranged(None, w.shape[-2:].as_list())
     is_dense_layer = w.constant and w.shape.rank == 2 and x.shape.rank and w.dtype is tf.float32
-    if is_dense_layer and (turns_w or x.grid or w.constant not in block.shared["as stored"]):
+    is_in_int8 = x.grid or block.module.rounds_in_each_call
+    if is_dense_layer and (turns_w or is_in_int8 or w.constant not in block.shared["as stored"]):
         *batch, rows, columns = range(x.shape.rank)
         x = _transposed(block, x, [*batch, columns, rows]) if turns_x else x
         weights = w if turns_w else w.rearranged((1, 0))
-        return block.add("FULLY_CONNECTED", x, weights, bias, keepNumDims=True)
+        integers = dynamic_weights(block, weights, 1)
+        settings = {"keepNumDims": True, "asymmetricQuantizeInputs": integers is not None}
+        return block.add("FULLY_CONNECTED", x, integers or weights, bias, **settings)
     shape, options = node.output.shape, {"adjX": turns_x, "adjY": turns_w}
     if not is_dense_layer:
         y = block.add("BATCH_MATMUL", x, w, shape=shape, **options)

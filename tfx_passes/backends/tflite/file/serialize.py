@@ -33,6 +33,7 @@ _VERSIONS = {
     "BROADCAST_TO": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 6, "GATHER": 5,
     "RESIZE_BILINEAR": 3, "RESIZE_NEAREST_NEIGHBOR": 3, "STRIDED_SLICE": 6,
 }  # fmt: skip
+_DYNAMIC_PRODUCT_VERSION = 12
 
 
 def write_tflite(module: Module, file: Path) -> Counter[str]:
@@ -46,6 +47,12 @@ def write_tflite(module: Module, file: Path) -> Counter[str]:
     builder = _builder()
     blocks = {name: outer.signature(module.signatures[name]) for name in names}
     model = tables.model(blocks)
+    for code in model.operatorCodes:
+        if (
+            module.rounds_in_each_call
+            and code.builtinCode == schema.BuiltinOperator.FULLY_CONNECTED
+        ):
+            code.version = _DYNAMIC_PRODUCT_VERSION
     builder.Finish(model.Pack(builder), b"TFL3")
     head = builder.Output()
     packed = schema.Model.GetRootAs(head)
