@@ -85,7 +85,7 @@ def in_fit(optimizer: Callable[[], keras.Optimizer], depth: int) -> None:
             losses = model.fit(batches, epochs=4, shuffle=False, verbose=0).history["loss"]
         print(f"  loss by epoch, {name}:", " ".join(f"{loss:.5f}" for loss in losses))
         runs.append(functools.partial(model.fit, batches, shuffle=False, verbose=0))
-    compare(f"fit with {model.optimizer.name}", runs, 3)
+    compare(f"fit with {type(model.optimizer).__name__}", runs, 9)
 
 
 def main() -> None:
