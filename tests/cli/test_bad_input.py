@@ -2,6 +2,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tfx_passes.cli import jobs
@@ -27,6 +28,7 @@ def files(cli, model):
     shutil.copytree(model, "in")
     Path("empty").mkdir()
     Path("text.npz").write_text("1, 2, 3")
+    np.savez("empty.npz")
     Path("alias").symlink_to("in")
 
 
@@ -59,7 +61,7 @@ def files(cli, model):
         ("transform in out --dump-dir=alias/dumps", "inside the input"),
         ("transform in out --graph-def=text.npz", "already exists"),
         ("transform in out --dump-passes=prune", "--dump-dir"),
-        ("transform in out --inputs=text.npz", "add --check"),
+        ("transform in out --inputs=empty.npz", "add --check"),
         ("transform in out --check --inputs=text.npz", "not a whole .npz"),
         ("compare in in --inputs=missing.npz", "No such file"),
         ("compare in in --inputs=empty", "cannot read the inputs"),

@@ -68,6 +68,9 @@ class Report:
 
     def to_json(self) -> str:
         fields: dict[str, Any] = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        for entry in fields["passes"]:
+            if not entry["errors"]:
+                del entry["errors"]
         return json.dumps(fields, indent=2)
 
     @property
