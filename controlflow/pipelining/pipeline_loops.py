@@ -36,6 +36,10 @@ _NO_STAGES = (
     "it has no stages: mark some with controlflow.stage, or gather from a table and update "
     "that table, outside any branch and without jit_compile"
 )
+_CANNOT_PAY = (
+    "each lookup has to wait for the last update, since that moves the whole table (as Adam does) "
+    "or its rows are not known when a step begins; mode=stale does not wait"
+)
 _DEPARTURE = "lookups miss the latest update of their table, so training gives other numbers"
 
 
@@ -153,6 +157,10 @@ class _Pipeliner:
                 rotated = fetch_ahead(loop) if may_run_out(loop.node) else rotate(loop)
                 return self._plan_by_rows(loop, rotated, operands)
         plan = self._plan(loop, rotate(loop), operands)
+        if not (
+            self.stale or plan.program.clusters or any(map(is_marked, nodes_within(loop.node)))
+        ):
+            raise RefusedError(_CANNOT_PAY)
         return self._plan(loop, fetch_ahead(loop), operands) if plan.can_lose_steps else plan
 
     def _plan(self, loop: Loop, rotated: Rotated | None, operands: list[Value]) -> _Plan:

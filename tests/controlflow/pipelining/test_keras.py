@@ -33,13 +33,15 @@ def fit(model, ids, mode=None):
     return [history["loss"], *model.get_weights()], "".join(map(str, reports))
 
 
-@pytest.mark.parametrize("optimizer", [keras.optimizers.SGD, keras.optimizers.Adam])
-def test_exact_mode_gives_the_same_bits(optimizer):
-    got, report = fit(recommender(optimizer), COLLIDING, "exact")
-    np.testing.assert_equal(got, fit(recommender(optimizer), COLLIDING)[0])
-    # Adam moves every row in every step, so only the input can run ahead.
-    assert "loops pipelined" in report
-    assert ("waits for it" in report) == (optimizer is keras.optimizers.SGD)
+def test_exact_mode_gives_the_same_bits():
+    got, report = fit(recommender(keras.optimizers.SGD), COLLIDING, "exact")
+    np.testing.assert_equal(got, fit(recommender(keras.optimizers.SGD), COLLIDING)[0])
+    assert "loops pipelined" in report and "waits for it" in report
+
+
+def test_exact_mode_declines_an_optimizer_that_moves_every_row():
+    with pytest.warns(UserWarning, match="moves the whole table"):
+        fit(recommender(keras.optimizers.Adam), APART, "exact")
 
 
 @pytest.mark.parametrize("optimizer", [keras.optimizers.SGD, keras.optimizers.Adam])
