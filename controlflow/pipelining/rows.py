@@ -129,8 +129,9 @@ def stop_at_collisions(program: Program, tables: list[Table]) -> None:
     branch = builder.branch(cloner.value(predicate), is_clear, never, operands)
     program.nodes.append(branch)
     verdict = program.commit(program.add_extra("is_clear", Tensor.of(True)), branch.output)
-    function.exit.set_input(0, verdict := builder.op("LogicalAnd", predicate, verdict))
-    program.test = [*test, verdict.node]
+    goes_on = builder.op("LogicalAnd", predicate, verdict)
+    function.exit.set_input(0, goes_on)
+    program.test = [*test, goes_on.node]
     program.nodes += program.test
 
 

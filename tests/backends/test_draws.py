@@ -12,6 +12,7 @@ import tfx_passes
 from tests.sources import ROOT
 from tests.support import f32, save
 from tfx_passes.backends import BACKENDS
+from tfx_passes.backends.legality.table import IS_OLDER
 from tfx_passes.checking.consumers import open_model
 from tfx_passes.lowerings.draws import FROM_FRACTIONS
 
@@ -43,6 +44,10 @@ def test_draws_have_their_distribution_and_are_independent(target, tmp_path):
         return {op.lower(): tf.cast(tf.stack(pair), tf.float32) for op, pair in pairs.items()}
 
     source = save(tmp_path / "in", serve, x=f32(None))
+    if IS_OLDER and target == "xla":
+        with pytest.raises(tfx_passes.RefusedError, match="two random ops the same numbers"):
+            tfx_passes.transform_saved_model(source, tmp_path / "out", target=target)
+        return
     tfx_passes.transform_saved_model(source, tmp_path / "out", target=target)
     run, feed = open_model(target, tmp_path / "out"), {"x": np.zeros(COUNT, np.float32)}
     first, second = run(feed), run(feed)

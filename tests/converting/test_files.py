@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfx_passes
 from tests.backends.models import MODELS, network, save_network
 from tests.converting.support import assert_close, both_endings, opened, ops_in
-from tests.support import f32, i32, normal, save
+from tests.support import f32, i32, needs_newest, normal, save
 from tfx_passes import RefusedError, UsageError
 from tfx_passes.checking.consumers import open_model
 
@@ -102,6 +102,7 @@ def converted_ops(tmp_path, ending, spec, *stack):
     return ops_in(tmp_path / f"out{ending}")
 
 
+@needs_newest("write GELU with erf")
 def test_tflite_gets_one_op_for_a_layer(tmp_path):
     stack = layers.Conv2D(4, 3), layers.BatchNormalization(), layers.Dense(5, activation="gelu")
     ops = converted_ops(tmp_path, ".tflite", f32(None, 6, 6, 3), *stack)
@@ -191,6 +192,7 @@ def test_a_large_generated_constant_is_not_stored_and_keeps_its_nan(tmp_path, en
     assert np.isnan(opened(tmp_path / f"out{ending}")(x=np.array(1, np.float32))["y"]).all()
 
 
+@needs_newest("write GELU with erf")
 @pytest.mark.parametrize("approximate", [False, True])
 def test_tflite_gets_its_own_gelu(tmp_path, approximate):
     source = save(tmp_path / "in", lambda x: {"y": tf.nn.gelu(x, approximate)}, x=f32(None))

@@ -3,6 +3,7 @@ import tensorflow as tf
 from gradients.installation import stock_gradient
 from gradients.limits import ABSENT, is_listed
 from gradients.registry import all_gradients
+from tests.support import needs_newest
 from tfx_passes._tf_private import registered_op_def
 
 FLOATS = {tf.as_dtype(name).as_datatype_enum for name in ("float32", "float64", "complex64")}
@@ -16,6 +17,7 @@ def has_floats(definition, ports):
     )
 
 
+@needs_newest("have fewer gradients")
 def test_each_op_on_floats_has_either_a_gradient_or_a_reason():
     definitions = filter(None, map(registered_op_def, dir(tf.raw_ops)))
     ops = [

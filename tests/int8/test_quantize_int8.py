@@ -52,7 +52,7 @@ def test_it_rounds_weights_biases_and_activations_once(tmp_path):
         tmp_path / "int8", tmp_path / "again", "quantize-int8", inputs=INPUTS
     )
     assert not again.changed and "quantized already" in again.declined[0].reason
-    assert json.loads(again.to_json())["passes"][0]["errors"] == {}
+    assert "errors" not in json.loads(again.to_json())["passes"][0]
 
 
 def test_ranges_come_from_inside_loops_and_from_carried_state(tmp_path):

@@ -10,6 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tests.converting.support import assert_close, ops_in
 from tests.formats.tflite.support import Fed, State, in_litert, one_op, read_back, stock_file
 from tests.support import normal
+from tfx_passes.backends.legality.table import IS_OLDER
 from tfx_passes.backends.tflite.runtime import LITERT_ON_FILE
 from tfx_passes.formats.tflite.table import READERS
 
@@ -174,7 +175,7 @@ def test_the_ops_of_the_stock_converter(tmp_path):
         return {kind: call(*inputs) for kind, call in CALLS.items()}
 
     file = stock_file(tmp_path / "m.tflite", everything, specs)
-    assert CALLS.keys() - ops_in(file).keys() == set()
+    assert CALLS.keys() - ops_in(file).keys() <= ({"BROADCAST_TO"} if IS_OLDER else set())
     want, got = in_litert(file)(FEED), read_back(file)(FEED)
     for kind in CALLS:
         np.testing.assert_allclose(got[kind], want[kind], 1e-4, 1e-5, err_msg=kind, strict=True)

@@ -20,6 +20,7 @@ from tests.formats.tflite.support import (
     unpacked,
 )
 from tests.support import normal
+from tfx_passes.backends.legality.table import IS_OLDER
 from tfx_passes.checking.consumers import StatefulModel
 from tfx_passes.formats.tflite import table
 
@@ -190,7 +191,8 @@ def test_flex_ops_and_their_lists(tmp_path):
         tmp_path / "m.tflite", scanned, [X], _experimental_lower_tensor_list_ops=False, **settings
     )
     report = tfx_passes.convert(file, tmp_path / "builtins.tflite")
-    assert report.gaps[0].startswith("not compared with LiteRT, which cannot run 'm.tflite'")
+    if not IS_OLDER:  # Older releases lend LiteRT their kernels.
+        assert report.gaps[0].startswith("not compared with LiteRT, which cannot run 'm.tflite'")
     x = normal(4, 32)
     assert_close(opened(tmp_path / "builtins.tflite")(x=x)["y"], scanned(x)["y"])
 

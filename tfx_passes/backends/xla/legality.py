@@ -3,9 +3,10 @@
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from tfx_passes.backends.legality.forms import read_table
-from tfx_passes.backends.legality.table import Legality
+from tfx_passes.backends.legality.table import IS_OLDER, Legality
 from tfx_passes.backends.xla import measured
 from tfx_passes.backends.xla.faults import FAULTS
+from tfx_passes.ir import Node
 
 _RANDOM = frozenset({
     "Multinomial", "ParameterizedTruncatedNormal", "RandomShuffle", "RandomStandardNormal",
@@ -21,4 +22,14 @@ _NEWER = {
     **dict.fromkeys(("LRN", "Range"), "T=float16"),
 }
 
+
+def _may_repeat_another_draw(node: Node) -> bool:
+    return IS_OLDER and sum(other.op in _RANDOM for other in node.function.nodes) > 1
+
+
+FAULTS.add(
+    " ".join(_RANDOM),
+    "before TensorFlow 2.22 can give two random ops the same numbers; use tf.random.stateless_*",
+    _may_repeat_another_draw,
+)
 LEGALITY = Legality("XLA", read_table(measured.TABLE), FAULTS, _RANDOM | _OWN, newer=_NEWER)
