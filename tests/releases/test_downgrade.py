@@ -65,7 +65,7 @@ def oldest(folder):
 
 def test_a_model_is_written_in_older_ops_and_keeps_its_variables(tmp_path):
     source, result = modern(tmp_path / "new"), tmp_path / "old"
-    assert "Oldest TensorFlow that loads it: 2.15, for the attribute" in describe_model(source)
+    assert "Oldest TensorFlow that loads it: 2.14, for the" in describe_model(source)
     tfx_passes.transform_saved_model(
         source, result, "downgrade{to=2.8}", check=True, inputs={"x": X}
     )
@@ -92,7 +92,9 @@ def test_a_graph_def_loses_its_newer_attributes():
         x = tf.compat.v1.placeholder(tf.float32, [2, 2])
         tf.matmul(x, x, grad_a=True, name="y")
     result = tfx_passes.transform_graph_def(graph.as_graph_def(), ["y"], "downgrade{to=2.15}")
-    assert [oldest_release(each)[0] for each in (graph.as_graph_def(), result)] == [16, 8]
+    graphs = graph.as_graph_def(), result
+    assert ["grad_a" in each.node[-1].attr for each in graphs] == [True, False]
+    assert [oldest_release(each)[0] for each in graphs] == [8, 8]
 
 
 def test_what_the_release_cannot_express_is_refused(tmp_path):

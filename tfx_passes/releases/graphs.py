@@ -34,7 +34,13 @@ def oldest_release(graph_def: Any) -> tuple[int, str | None]:
     """With what keeps the graph from loading in the one before, if we know that release."""
     release, cause = OLDEST, None
     for node in _nodes(graph_def):
-        for fact, needed in needs_of(node.op, _attrs(node)).items():
+        # A release ignores an attribute that it does not know, which is harmless for these.
+        attrs = {
+            name: value
+            for name, value in _attrs(node).items()
+            if since(node.op, f"{name}=") <= OLDEST or not is_dispensable(node.op, name, value)
+        }
+        for fact, needed in needs_of(node.op, attrs).items():
             if needed > release:
                 release, cause = needed, f"{in_words(node.op, fact)}, at {node.name!r}"
     return release, cause
