@@ -6,7 +6,7 @@ from typing import Any
 from tfx_passes.errors import RefusedError
 from tfx_passes.ir import attrs as attr_codec
 from tfx_passes.releases.measured import GRAPH_VERSIONS
-from tfx_passes.releases.table import OLDEST, in_words, is_dispensable, needs_of, since
+from tfx_passes.releases.table import OLDEST, in_words, is_dispensable, needs_of
 
 
 def _nodes(graph_def: Any) -> Iterator[Any]:
@@ -38,7 +38,7 @@ def oldest_release(graph_def: Any) -> tuple[int, str | None]:
         attrs = {
             name: value
             for name, value in _attrs(node).items()
-            if since(node.op, f"{name}=") <= OLDEST or not is_dispensable(node.op, name, value)
+            if not is_dispensable(node.op, name, value, OLDEST)
         }
         for fact, needed in needs_of(node.op, attrs).items():
             if needed > release:
@@ -52,7 +52,7 @@ def fit_graph(graph_def: Any, release: int | None) -> None:
         return
     for node in _nodes(graph_def):
         for name, value in _attrs(node).items():
-            if since(node.op, f"{name}=") > release and is_dispensable(node.op, name, value):
+            if is_dispensable(node.op, name, value, release):
                 del node.attr[name]
     needed, cause = oldest_release(graph_def)
     if needed > release:

@@ -36,8 +36,10 @@ def since(op: str, fact: str) -> int:
     return _SINCE.get((op, fact), OLDEST)
 
 
-def is_dispensable(op: str, name: str, value: Any) -> bool:
-    """Whether a release that lacks this attribute does the same without it."""
+def is_dispensable(op: str, name: str, value: Any, release: int) -> bool:
+    """Whether ``release`` lacks this attribute, and does the same without it."""
+    if since(op, f"{name}=") <= release:
+        return False
     if name in _HINTS or value in _LIKE_THE_DEFAULT.get(name, ()):
         return True
     defaults = attr_codec.defaults(op)

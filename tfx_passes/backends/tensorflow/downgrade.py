@@ -111,7 +111,7 @@ class _Release(Legality):
         kept = {
             name: value
             for name, value in node.attrs.items()
-            if since(node.op, f"{name}=") <= self.number or not is_dispensable(node.op, name, value)
+            if not is_dispensable(node.op, name, value, self.number)
         }
         for fact, release in needs_of(node.op, kept).items():
             if release > self.number:
