@@ -37,8 +37,9 @@ _NO_STAGES = (
     "that table, outside any branch and without jit_compile"
 )
 _CANNOT_PAY = (
-    "each lookup has to wait for the last update, since that moves the whole table (as Adam does) "
-    "or its rows are not known when a step begins; mode=stale does not wait"
+    "each lookup has to wait for the last update: that moves the whole table (as Adam does), or "
+    "its rows are not known when a step begins, or a dataset may read the variables; mode=stale "
+    "does not wait"
 )
 _DEPARTURE = "lookups miss the latest update of their table, so training gives other numbers"
 
@@ -114,6 +115,8 @@ class _Pipeliner:
     def run_on_dataset(self, node: Node, context: Context) -> None:
         steps = dataset_loop(node)
         _check_candidate(node, nodes_of_steps(steps))
+        if not self.stale:
+            raise RefusedError("a dataset may read the variables, so it needs mode=stale")
         whole, operands = as_loop(steps)
         self.run(whole.loop, operands, context)
         node.set_inputs(operands)
@@ -154,8 +157,7 @@ class _Pipeliner:
     def _best_plan(self, loop: Loop, operands: list[Value]) -> _Plan:
         if not self.stale:
             with contextlib.suppress(RefusedError):
-                rotated = fetch_ahead(loop) if may_run_out(loop.node) else rotate(loop)
-                return self._plan_by_rows(loop, rotated, operands)
+                return self._plan_by_rows(loop, operands)
         plan = self._plan(loop, rotate(loop), operands)
         if not (
             self.stale or plan.program.clusters or any(map(is_marked, nodes_within(loop.node)))
@@ -172,8 +174,10 @@ class _Pipeliner:
         schedule = scheduler.with_lags(stages.lags) if is_given else scheduler.overlapping()
         return _Plan(rotated, program, edges, schedule, False)
 
-    def _plan_by_rows(self, loop: Loop, rotated: Rotated | None, operands: list[Value]) -> _Plan:
-        program = self._program(rotated.loop if rotated else loop, operands)
+    def _plan_by_rows(self, loop: Loop, operands: list[Value]) -> _Plan:
+        program = self._program(loop, operands)
+        if any(Shared.ITERATORS in access.writes for access in program.accesses.values()):
+            raise RefusedError("a dataset may read the variables")
         stages = find_stages(program)
         tables = tables_by_rows(program, stages)
         stop_at_collisions(program, tables)
@@ -187,10 +191,9 @@ class _Pipeliner:
             for update in table.updates
             for lookup in table.lookups
         )
-        plan = _Plan(rotated, program, edges, schedule, True)
-        if lead != 2 or plan.can_lose_steps:
+        if lead != 2:
             raise RefusedError("its lookups would not miss exactly one step")
-        return plan
+        return _Plan(None, program, edges, schedule, True)
 
     def _program(self, loop: Loop, operands: list[Value]) -> Program:
         program = flatten(loop, self.accesses)

@@ -156,7 +156,8 @@ def test_an_iterator_is_advanced_as_often_as_before(loop, mode):
         return loss
 
     model.assert_trains(train, stale=mode == "stale")
-    assert reports[0].changed
+    # The fetch comes after the step's writes, which a dataset could read.
+    assert reports[0].changed == (mode == "stale" or loop is fetching_ahead)
 
 
 @pytest.mark.parametrize("mode", ["exact", "stale"])
@@ -202,7 +203,7 @@ def test_a_loop_that_a_dataset_runs(loop, mode):
     model, batches = Model(marks="none"), tf.data.Dataset.from_tensor_slices((IDS, LABELS))
     function, reports = pipelined(loop, f"pipeline-loops{{mode={mode}}}")
     model.assert_trains(lambda n: function(model, batches.take(int(n))), stale=mode == "stale")
-    assert reports[0].passes[0].changes == {"loops pipelined": 1}
+    assert reports[0].passes[0].changes == ({"loops pipelined": 1} if mode == "stale" else {})
 
 
 def test_a_dataset_loop_without_state_keeps_its_place_among_effects():
@@ -214,9 +215,28 @@ def test_a_dataset_loop_without_state_keeps_its_place_among_effects():
             model.step(ids, labels)
         return model.table + 0
 
-    calls = [(np.int64(n),) for n in (0, 1, 5)]
-    outcome = testing.assert_fires("pipeline-loops", train, *calls, rtol=0, atol=0)
+    calls = [(np.int64(n),) for n in (0, 1)]  # No lookup is stale yet.
+    outcome = testing.assert_fires(STALE, train, *calls, rtol=0, atol=0)
     assert not outcome.ops["ReduceDataset"] and not outcome.ops["ScanDataset"]
+
+
+@pytest.mark.parametrize("wrap", [iter, lambda batches: batches])
+def test_exact_mode_waits_for_a_dataset_that_reads_the_table(wrap):
+    table = tf.Variable(tf.ones([50, 2]))
+    batches = tf.data.Dataset.range(20).map(lambda i: (i[None], tf.reduce_sum(table)))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # It would prefetch.
+
+    def train(source):
+        total = 0.0
+        for ids, seen in source:
+            table.scatter_sub(tf.IndexedSlices(tf.gather(table, ids) @ tf.eye(2) / 2, ids))
+            total += seen
+        return total
+
+    function, reports = pipelined(train, "pipeline-loops")
+    assert function(wrap(batches.with_options(options))) == sum(range(81, 101))
+    assert not reports[0].changed
 
 
 def test_declines_a_dataset_loop_with_a_break():

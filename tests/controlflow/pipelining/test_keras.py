@@ -33,10 +33,10 @@ def fit(model, ids, mode=None):
     return [history["loss"], *model.get_weights()], "".join(map(str, reports))
 
 
-def test_exact_mode_gives_the_same_bits():
+def test_exact_mode_does_not_fetch_ahead():
     got, report = fit(recommender(keras.optimizers.SGD), COLLIDING, "exact")
     np.testing.assert_equal(got, fit(recommender(keras.optimizers.SGD), COLLIDING)[0])
-    assert "loops pipelined" in report and "waits for it" in report
+    assert "a dataset may read the variables" in report
 
 
 def test_exact_mode_declines_an_optimizer_that_moves_every_row():
