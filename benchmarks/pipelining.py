@@ -16,7 +16,7 @@ from controlflow import stage
 from tfx_passes import hooks
 
 ROWS, WIDTH, BATCH, BAG, HIDDEN, STEPS = 200_000, 128, 256, 32, 256, 100
-MODES = {mode: [f"pipeline-loops{{mode={mode}}}"] for mode in ("exact", "stale")}
+MODES = {mode: [f"pipeline-loops{{mode={mode} prefetch=true}}"] for mode in ("exact", "stale")}
 RANDOM = np.random.default_rng(0)
 
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import tensorflow as tf
+
 from tfx_passes.analysis.call_graph import CallGraph
 from tfx_passes.analysis.effects import Effects, is_handle, resource_root
 from tfx_passes.analysis.variables import may_alias
@@ -30,6 +32,8 @@ class Shared(enum.Enum):
 Resource = Value | Shared
 
 _ITERATOR_READ = re.compile(r"(MultiDevice)?IteratorGetNext\w*")
+# An iterator that outlives a run may have been started on any dataset.
+_DATA_FROM_OUTSIDE = re.compile(r"(MultiDevice)?Iterator(V2|FromStringHandle\w*)?|DatasetFromGraph")
 # They count as effects for other reasons, but their results depend on their operands alone.
 _WITHOUT_STATE = re.compile(
     r"PyFuncStateless|CrossReplicaSum|AllToAll|CollectivePermute|XlaSparseCore\w+|TPU\w+Shape"
@@ -53,10 +57,13 @@ class Access:
 
 
 class Accesses:
-    """The accesses of nodes, in terms of the handles of their own function."""
+    """The accesses of nodes, in terms of the handles of their own function.
 
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    With ``may_prefetch``, data from outside the graph is taken to depend on no variable.
+    """
+
+    def __init__(self, module: Module, may_prefetch: bool) -> None:
+        self._module, self._may_prefetch = module, may_prefetch
         self._effects = Effects(module)
         self._functions: dict[Function, Access] = {}
 
@@ -76,6 +83,10 @@ class Accesses:
             return Access(frozenset(reads), frozenset(writes))
         return self._of_op(node)
 
+    def waits_for_unseen_data(self, node: Node) -> bool:
+        """Whether it reads an iterator that may use any variable, for all that the graph shows."""
+        return _reads_iterator(node) and self._distrusts_data
+
     def _of_function(self, function: Function) -> Access:
         if function not in self._functions:
             found = [self.of(node) for node in function.nodes]
@@ -93,8 +104,9 @@ class Accesses:
             return Access()
         writes: set[Resource] = set()
         if _ITERATOR_READ.fullmatch(op):
-            writes = {Shared.ITERATORS, *[Shared.UNKNOWN] * self._datasets_use_variables}
-            return Access(writes=frozenset(writes))
+            if self._distrusts_data or any(map(is_variable_op, self._ops_in_datasets)):
+                writes.add(Shared.UNKNOWN)
+            return Access(writes=frozenset({Shared.ITERATORS, *writes}))
         writes.update(root for handle in effect.writes | effect.escapes for root in _roots(handle))
         if op in PYTHON_CALLS:
             writes.add(Shared.PYTHON)
@@ -108,11 +120,45 @@ class Accesses:
         return Access(reads, frozenset(writes))
 
     @functools.cached_property
-    def _datasets_use_variables(self) -> bool:
-        """Whether advancing an iterator that the graph makes can touch a variable."""
+    def _ops_in_datasets(self) -> set[str]:
+        """What advancing an iterator may run, of the datasets that the graph makes."""
         datasets = [n for f in self._module.functions() for n in f.nodes if "Dataset" in n.op]
         sources = (node for node in datasets if not _is_step_of_loop(node))
-        return any(is_variable_op(inner.op) for node in sources for inner in nodes_within(node))
+        return {inner.op for node in sources for inner in (node, *nodes_within(node))}
+
+    @functools.cached_property
+    def _distrusts_data(self) -> bool:
+        if self._may_prefetch:
+            return False
+        params = (param for root in self._module.roots() for param in root.params)
+        ops = {node.op for function in self._module.functions() for node in function.nodes}
+        return (
+            any(map(_may_hold_dataset, params))
+            or any(map(_DATA_FROM_OUTSIDE.fullmatch, ops))
+            or not PYTHON_CALLS.isdisjoint(self._ops_in_datasets)
+        )
+
+
+def _reads_iterator(node: Node) -> bool:
+    return any(_ITERATOR_READ.fullmatch(inner.op) for inner in (node, *nodes_within(node)))
+
+
+def fetches_unordered(loop: Loop) -> bool:
+    """Whether a step only takes data for the next one, at no fixed time among its own effects."""
+    handed_on = {value.source().node for value in loop.body.results}
+    fetches = list(filter(_reads_iterator, loop.body.nodes))
+    return bool(fetches) and all(
+        node.op == "IteratorGetNextAsOptional"
+        and node in handed_on
+        and not node.controls
+        and all(user.op in ("Identity", "OptionalHasValue") for user in node.output.users)
+        for node in fetches
+    )
+
+
+def _may_hold_dataset(param: Value) -> bool:
+    """The handle of a variable describes its value; that of an iterator does not."""
+    return param.dtype == tf.variant or (param.dtype == tf.resource and not param.handle_data)
 
 
 def _is_step_of_loop(node: Node) -> bool:

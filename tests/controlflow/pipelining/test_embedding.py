@@ -142,7 +142,10 @@ def fetching_ahead(model, iterator, n):
     return loss
 
 
-@pytest.mark.parametrize("mode", ["exact", "stale"])
+MODES = ["exact", "exact prefetch=true", "stale"]
+
+
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("loop", [counted, until_empty, fetching_ahead])
 def test_an_iterator_is_advanced_as_often_as_before(loop, mode):
     model = Model(marks="stage")
@@ -156,11 +159,10 @@ def test_an_iterator_is_advanced_as_often_as_before(loop, mode):
         return loss
 
     model.assert_trains(train, stale=mode == "stale")
-    # The fetch comes after the step's writes, which a dataset could read.
-    assert reports[0].changed == (mode == "stale" or loop is fetching_ahead)
+    assert reports[0].changed == (mode != "exact" or loop is fetching_ahead)
 
 
-@pytest.mark.parametrize("mode", ["exact", "stale"])
+@pytest.mark.parametrize("mode", MODES[1:])
 @pytest.mark.parametrize("batches", [0, 1, 2, 5])
 def test_the_steps_in_flight_finish_when_the_data_runs_out(batches, mode):
     model = Model(marks="stage")
@@ -197,13 +199,13 @@ def reducing(model, batches):
     return batches.reduce(0.0, lambda loss, batch: loss + model.step(*batch))
 
 
-@pytest.mark.parametrize("mode", ["exact", "stale"])
+@pytest.mark.parametrize("mode", MODES[1:])
 @pytest.mark.parametrize("loop", [over_dataset, reducing])
 def test_a_loop_that_a_dataset_runs(loop, mode):
     model, batches = Model(marks="none"), tf.data.Dataset.from_tensor_slices((IDS, LABELS))
     function, reports = pipelined(loop, f"pipeline-loops{{mode={mode}}}")
     model.assert_trains(lambda n: function(model, batches.take(int(n))), stale=mode == "stale")
-    assert reports[0].passes[0].changes == ({"loops pipelined": 1} if mode == "stale" else {})
+    assert reports[0].passes[0].changes == {"loops pipelined": 1}
 
 
 def test_a_dataset_loop_without_state_keeps_its_place_among_effects():
@@ -215,28 +217,71 @@ def test_a_dataset_loop_without_state_keeps_its_place_among_effects():
             model.step(ids, labels)
         return model.table + 0
 
-    calls = [(np.int64(n),) for n in (0, 1)]  # No lookup is stale yet.
-    outcome = testing.assert_fires(STALE, train, *calls, rtol=0, atol=0)
+    calls = [(np.int64(n),) for n in (0, 1, 5)]
+    outcome = testing.assert_fires("pipeline-loops", train, *calls, rtol=0, atol=0)
     assert not outcome.ops["ReduceDataset"] and not outcome.ops["ScanDataset"]
 
 
-@pytest.mark.parametrize("wrap", [iter, lambda batches: batches])
-def test_exact_mode_waits_for_a_dataset_that_reads_the_table(wrap):
+def in_turn(source, step):
+    total = 0.0
+    for batch in source():
+        total += step(*batch)
+    return total
+
+
+def by_optionals(source, step):
+    iterator = iter(source())
+    total, batch = 0.0, iterator.get_next_as_optional()
+    while batch.has_value():
+        total += step(*batch.get_value())
+        with tf.control_dependencies([total]):  # Or else TensorFlow itself may fetch early.
+            batch = iterator.get_next_as_optional()
+    return total
+
+
+@pytest.mark.parametrize(
+    ("loop", "made"),
+    [
+        (in_turn, "outside"),
+        (in_turn, "iterator"),
+        (in_turn, "inside"),
+        (in_turn, "in Python"),
+        (by_optionals, "iterator"),
+        (by_optionals, "inside"),
+    ],
+)
+def test_exact_mode_waits_for_a_dataset_that_reads_the_table(loop, made):
     table = tf.Variable(tf.ones([50, 2]))
-    batches = tf.data.Dataset.range(20).map(lambda i: (i[None], tf.reduce_sum(table)))
-    options = tf.data.Options()
-    options.autotune.enabled = False  # It would prefetch.
 
-    def train(source):
-        total = 0.0
-        for ids, seen in source:
-            table.scatter_sub(tf.IndexedSlices(tf.gather(table, ids) @ tf.eye(2) / 2, ids))
-            total += seen
-        return total
+    def dataset():
+        def read(i):
+            if made == "in Python":
+                return i[None], tf.reshape(tf.py_function(total, [], tf.float32), [])
+            return i[None], total()
 
-    function, reports = pipelined(train, "pipeline-loops")
-    assert function(wrap(batches.with_options(options))) == sum(range(81, 101))
+        options = tf.data.Options()
+        options.autotune.enabled = False  # It would prefetch.
+        return tf.data.Dataset.range(20).map(read).with_options(options)
+
+    def total():
+        return tf.reduce_sum(table)
+
+    def step(ids, seen):
+        with stage("forward"):
+            rows = tf.gather(table, ids)
+        rows = rows @ tf.eye(2) / 2
+        with stage("backward"):
+            write = tf.raw_ops.ResourceScatterSub(resource=table.handle, indices=ids, updates=rows)
+        with tf.control_dependencies([write]):
+            return tf.identity(seen)
+
+    given = {"outside": dataset(), "iterator": iter(dataset())}.get(made)
+    function, reports = pipelined(
+        lambda given: loop(dataset if given is None else lambda: given, step), "pipeline-loops"
+    )
+    assert function(given) == sum(range(81, 101))
     assert not reports[0].changed
+    assert ("prefetch=true" in str(reports[0])) == (made != "inside")
 
 
 def test_declines_a_dataset_loop_with_a_break():

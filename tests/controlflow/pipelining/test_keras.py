@@ -8,6 +8,7 @@ import tensorflow as tf
 from tests.support import normal
 from tfx_passes import hooks, testing
 
+EXACT = "exact prefetch=true"
 USERS, STEPS, BATCH = 30, 11, 2
 LABELS = normal(STEPS * BATCH - 1, 1)  # The last batch is short, and so is the last execution.
 APART = np.arange(len(LABELS), dtype=np.int32)[:, None]
@@ -33,15 +34,20 @@ def fit(model, ids, mode=None):
     return [history["loss"], *model.get_weights()], "".join(map(str, reports))
 
 
-def test_exact_mode_does_not_fetch_ahead():
-    got, report = fit(recommender(keras.optimizers.SGD), COLLIDING, "exact")
+def test_exact_mode_gives_the_same_bits():
+    got, report = fit(recommender(keras.optimizers.SGD), COLLIDING, EXACT)
     np.testing.assert_equal(got, fit(recommender(keras.optimizers.SGD), COLLIDING)[0])
-    assert "a dataset may read the variables" in report
+    assert "loops pipelined" in report and "waits for it" in report
+
+
+def test_exact_mode_asks_before_it_fetches_ahead():
+    with pytest.warns(UserWarning, match="prefetch=true"):
+        fit(recommender(keras.optimizers.SGD), APART, "exact")
 
 
 def test_exact_mode_declines_an_optimizer_that_moves_every_row():
     with pytest.warns(UserWarning, match="moves the whole table"):
-        fit(recommender(keras.optimizers.Adam), APART, "exact")
+        fit(recommender(keras.optimizers.Adam), APART, EXACT)
 
 
 @pytest.mark.parametrize("optimizer", [keras.optimizers.SGD, keras.optimizers.Adam])
