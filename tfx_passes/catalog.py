@@ -13,8 +13,8 @@ from controlflow.optimize.branches_to_selects import BranchesToSelects
 from controlflow.optimize.compile_loops import CompileLoops
 from controlflow.optimize.fuse_loops import FuseLoops
 from controlflow.optimize.hoist_invariants import HoistInvariants
-from controlflow.optimize.lstm.fuse_lstm import FuseLstm
 from controlflow.optimize.merge_slices import MergeSlices
+from controlflow.optimize.recurrent.fuse_lstm import FuseLstm
 from controlflow.optimize.simplify_branches import SimplifyBranches
 from controlflow.optimize.simplify_loops import SimplifyLoops
 from controlflow.optimize.unroll_loops import UnrollLoops
@@ -35,11 +35,13 @@ from gradients.nans.cure_nans import CureNans
 from gradients.safe_select.safe_select_gradients import SafeSelectGradients
 from tfx_passes.backends.legality.lower_ops import LowerOps
 from tfx_passes.backends.onnx.draws import SeparateDraws
+from tfx_passes.backends.onnx.file.recurrent import FuseCellsForOnnx
 from tfx_passes.backends.onnx.lstm import ExposeLstmToOnnx
 from tfx_passes.backends.onnx.prepare import PrepareForOnnx
 from tfx_passes.backends.onnx.weights import HoistSharedWeights
 from tfx_passes.backends.placement.partition import Partition
 from tfx_passes.backends.tensorflow.downgrade import Downgrade
+from tfx_passes.backends.tflite.file.recurrent import BlockCellsForLitert
 from tfx_passes.backends.tflite.infinities import HideInfinities
 from tfx_passes.backends.tflite.pin_transposes import PinTransposes
 from tfx_passes.backends.tflite.prepare import PrepareForTflite
@@ -87,7 +89,7 @@ from tfx_passes.rewriting.passes import Pass, Passes, free_form_pattern, option_
 ENTRY_POINT_GROUP = "tfx_passes.passes"
 _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
     AddTrainStep, CureNans, BuildTpuPrograms, ComposeQuantizedOps, Differentiate, Downgrade,
-    QuantizeInt8,
+    QuantizeInt8, BlockCellsForLitert, FuseCellsForOnnx,
     AttachGradients, BatchStepInputs, BoundRanges, BranchesToSelects, CaseToIf, ChainEffects,
     CheckpointLoops, CommonSubexpressions, CompileLoops, ConvertReferenceVariables,
     ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,

@@ -563,6 +563,12 @@ FAULTS = {
         [f32([inf, 3, 2])],
         [inf, 2, 2],
     ),
+    "a large diagonal with an infinity": (
+        "onnx",
+        lambda x: raw.Diag(diagonal=x)[0, :2],
+        [f32([inf, *[1] * 39])],
+        [inf, 0],
+    ),
     "GELU of a broadcast": (
         "tflite",
         lambda x: tf.nn.gelu(tf.broadcast_to(x, [2, 2])),

@@ -55,6 +55,21 @@ def test_the_bound_is_derived(name):
         )
 
 
+def test_a_carry_that_takes_its_size_from_another():
+    def run(x, n):
+        def body(i, a, b, c):
+            return i + 1, c, tf.concat([a, a[:0]], 0), tf.maximum(a, b) - 1
+
+        return tf.while_loop(lambda i, *_: i < n, body, (0, x, x, x))[3]
+
+    padded = tfx_passes.rewrite(
+        tf.function(run, input_signature=[f32(None, 3), i32()]), target="xla", capacity=8
+    )
+    np.testing.assert_allclose(
+        tf.function(padded, jit_compile=True)(X, tf.constant(3)), X - 2, 1e-6
+    )
+
+
 def test_declines_without_a_bound():
     testing.assert_declines(PASS, appending(until_long), (X, 4), reason="--capacity=N")
 

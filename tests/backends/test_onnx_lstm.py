@@ -1,12 +1,17 @@
+import itertools
+from collections import Counter
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfx_passes
+from tests.converting.support import ops_in
 from tests.support import f32, normal, save
 from tfx_passes import testing
 from tfx_passes.checking.consumers import open_model
+from tfx_passes.ir import loops_in, regions_in
 
 PASS = "expose-lstm-to-onnx"
 X = normal(5, 2, 3)
@@ -28,12 +33,16 @@ def handwritten(order="ifgo", skipped=0):
     return run
 
 
-def through_onnx(tmp_path, source, feed):
+def through_onnx(tmp_path, source, *inputs):
     """How many LSTMs were exposed, once the values are seen to be right."""
     report = tfx_passes.transform_saved_model(source, tmp_path / "out", target="onnx", verify=True)
-    expected = open_model("tf", source)(feed)
-    for consumer in ("tf", "onnx"):
-        for name, actual in open_model(consumer, tmp_path / "out")(feed).items():
+    original, *others = (
+        open_model(*model)
+        for model in [("tf", source), ("tf", tmp_path / "out"), ("onnx", tmp_path / "out")]
+    )
+    for run, x in itertools.product(others, inputs):
+        expected = original({"x": x})
+        for name, actual in run({"x": x}).items():
             np.testing.assert_allclose(actual, expected[name], 1e-4, 1e-5, strict=True)
     return next(
         entry.changes.get("LSTMs exposed", 0) for entry in report.passes if entry.name == PASS
@@ -43,7 +52,8 @@ def through_onnx(tmp_path, source, feed):
 def test_moves_the_weights_out():
     outcome = testing.check(f"prune,{PASS},prune", handwritten(), (X,))
     assert outcome.report.passes[1].changes == {"LSTMs exposed": 1}
-    (body,) = (f for f in outcome.module.functions() if any(n.op == "Split" for n in f.nodes))
+    (branch,) = regions_in(outcome.module.graph)
+    body = loops_in(branch.functions[0])[0].body
     assert {node.inputs[1] for node in body.nodes if node.op == "MatMul"} <= set(body.params)
 
 
@@ -55,14 +65,13 @@ def test_declines_a_loop_that_skips_a_step():
 
 def test_another_gate_order_stays_a_loop(tmp_path):
     source = save(tmp_path / "in", handwritten("igfo"), x=f32(5, 2, 3))
-    assert through_onnx(tmp_path, source, {"x": X}) == 0
+    assert through_onnx(tmp_path, source, X) == 0
 
 
 @pytest.mark.parametrize(
     "options", [{"return_sequences": True}, {"use_bias": False, "go_backwards": True}]
 )
 def test_tf2onnx_makes_its_own_op_of_a_keras_lstm(tmp_path, monkeypatch, options):
-    import onnx
     import onnxruntime
 
     layer = keras.layers.LSTM(4, return_state=True, **options)
@@ -74,12 +83,13 @@ def test_tf2onnx_makes_its_own_op_of_a_keras_lstm(tmp_path, monkeypatch, options
         variables,
         x=f32(None, None, 3),
     )
-    ops, session = set(), onnxruntime.InferenceSession
+    ops, session = Counter(), onnxruntime.InferenceSession
 
     def recording(file, **options):
-        ops.update(node.op_type for node in onnx.load(file).graph.node)
+        ops.update(ops_in(file))
         return session(file, **options)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", recording)
-    assert through_onnx(tmp_path, source, {"x": X}) == 1
-    assert "LSTM" in ops and "Loop" not in ops
+    with_nan = np.where(X > 1, np.nan, X)
+    assert through_onnx(tmp_path, source, X, with_nan, X[:0]) == 1
+    assert (ops["LSTM"], ops["Loop"]) == (1, 1)

@@ -128,24 +128,6 @@ def test_the_layer_norm_is_exact_far_from_zero(tmp_path):
     np.testing.assert_allclose(got, net(x + np.sin(x)), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "options", [{"return_sequences": True}, {"use_bias": False, "go_backwards": True}]
-)
-def test_onnx_gets_its_own_lstm(tmp_path, options):
-    layer = layers.LSTM(4, return_state=True, **options)
-    layer.build((None, None, 3))
-
-    def serve(x):
-        h = tf.tanh(x[:, 0] @ normal(3, 4))
-        return dict(zip(("y", "last_h", "c"), layer(x, initial_state=[h, -h]), strict=True))
-
-    variables = [variable.value for variable in layer.variables]
-    source = save(tmp_path / "in", serve, variables, x=f32(None, None, 3))
-    tfx_passes.convert(source, tmp_path / "out.onnx")
-    ops = ops_in(tmp_path / "out.onnx")
-    assert (ops["LSTM"], ops["Loop"]) == (1, 0)
-
-
 @both_endings
 def test_a_table_of_strings(tmp_path, ending):
     pairs = tf.lookup.KeyValueTensorInitializer(["north", "süd"], tf.constant([5, 9], tf.int64))

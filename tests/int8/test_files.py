@@ -53,7 +53,7 @@ def test_a_recurrent_model_with_an_embedding(tmp_path, ending, quantize, kind):
     report = tfx_passes.convert(model, file, inputs=SENTENCES, quantize=quantize, signature="serve")
     assert os.path.getsize(file) < 4 * model.count_params() / 3.2
     assert int8_products(file) == (3 if quantize == "int8" else 0)
-    assert ops_in(file)["LSTM"] == ((ending, quantize, kind) == (".onnx", "weights", layers.LSTM))
+    assert ops_in(file)[kind.__name__] == ((ending, quantize) == (".onnx", "weights"))
     (y,) = opened(file, "serve")(**SENTENCES[0]).values()
     assert 0 < error_of(y, model(SENTENCES[0]["x"])) < 0.05
     assert "has an error of" in report.checks[-1] and "quantize-int8" in str(report)

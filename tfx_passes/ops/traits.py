@@ -127,3 +127,8 @@ NOT_BROADCASTING = SAME_SHAPE_ELEMENTWISE | {"Betainc", "ClipByValue"}
 
 def is_elementwise(op: str) -> bool:
     return op in UNARY_ELEMENTWISE or op in BROADCASTING or op in SAME_SHAPE_ELEMENTWISE
+
+
+# On a call that does what a file's recurrent op does. It takes the input, and then the weights of
+# the input and of the state.
+FUSED_CELL = "_tfx_fused_cell"

@@ -122,12 +122,11 @@ def test_other_cells_are_declined(style, reason):
     testing.assert_declines("fuse-lstm", fn, HAND_CALLS[0], signature=HAND_SIGNATURE, reason=reason)
 
 
-def test_a_masked_lstm_is_declined():
-    lstm = layers.LSTM(4)
+@pytest.mark.parametrize("zeros", [False, True])
+def test_a_masked_lstm(zeros):
+    lstm = layers.LSTM(4, return_sequences=True, return_state=True, zero_output_for_mask=zeros)
     lstm.build((None, None, 3))
-    testing.assert_declines(
-        "fuse-lstm", lambda x: lstm(x, mask=x[..., 0] > 0), CALLS[0], reason="masked"
-    )
+    assert not loops(fused(lambda x: lstm(x, mask=x[..., 0] > 0)))
 
 
 def test_a_loop_that_records_its_gates_for_a_gradient_is_declined():

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from controlflow.optimize.lstm.pattern import CellPattern, Step
+from controlflow.optimize.recurrent.pattern import CellPattern, Step
 from tfx_passes.analysis.shapes import Shapes
 from tfx_passes.analysis.trip_counts import Counting
-from tfx_passes.ir import Builder, Cloner, Loop, Node, loops_in
+from tfx_passes.ir import Builder, Cloner, Function, Loop, Node, Value, loops_in
+from tfx_passes.ir.clone import deep_clone
 from tfx_passes.ir.regions import LOOP_OPS
 from tfx_passes.lowerings.padding import zeros_along
 from tfx_passes.ops import traits
@@ -19,7 +20,11 @@ from tfx_passes.rewriting.driver import DeclineError, Rule, RulePass
 from tfx_passes.rewriting.patterns import Op
 from tfx_passes.rules import splice
 
-_ACTIVATIONS = ("Sigmoid", "Tanh", "Relu")
+# They are bounded, so finite operands give finite states.
+_ACTIVATIONS = ("Sigmoid", "Tanh")
+# No sum overflows if the weights are below this and the squares of the operands are finite.
+LARGEST_WEIGHT = 1e12
+_FALLBACK = "_tfx_fallback"
 
 
 def _is_as_keras_makes_it(node: Node) -> bool:
@@ -44,14 +49,16 @@ class ExposeLstmToOnnx(RulePass):
 
     That op is many times faster than a loop, but tf2onnx checks neither the order of the gates
     nor which steps the loop takes. So only a loop for which it is right keeps its lists and has
-    its weights outside. Run it after `sink-constants` and before `lower-tensor-lists`.
+    its weights outside. onnxruntime's op turns NaN into numbers and crashes on an empty batch, so a
+    copy of the loop takes such inputs. Run it after `sink-constants` and before
+    `lower-tensor-lists`.
     """
 
     name = "expose-lstm-to-onnx"
 
     def rules(self, context: Context) -> Iterator[Rule]:
         loops = (loop for function in context.module.functions() for loop in loops_in(function))
-        found = (cell for cell in map(cell_of, loops) if cell)
+        found = filter(None, (_cell_of(loop) for loop in loops if _FALLBACK not in loop.node.attrs))
         cells = {cell.loop.node: cell for cell in found if NATIVE_LIST_MARK not in cell.write.attrs}
         if not cells:
             return
@@ -62,7 +69,7 @@ class ExposeLstmToOnnx(RulePass):
             cell = cells[node]
             if not calls.is_private(cell.loop) or not _takes_every_step(cell, shapes, counting):
                 raise DeclineError("it is not one pass over its input; it stays a loop")
-            _expose(cell)
+            _expose(_branch_on_operands(cell))
             return True
 
         yield Rule(Op(LOOP_OPS, where=cells.__contains__), expose, "LSTMs exposed")
@@ -77,7 +84,7 @@ class Cell:
     step: Step
 
 
-def cell_of(loop: Loop) -> Cell | None:
+def _cell_of(loop: Loop) -> Cell | None:
     """The loop's cell, if its gates are split from ``x @ W + h @ R + b`` just as Keras does it."""
     writes = [node for node in loop.body.nodes if node.op == "TensorListSetItem"]
     if len(writes) != 1:
@@ -99,7 +106,7 @@ def cell_of(loop: Loop) -> Cell | None:
     is_right = (
         (constant := axis.constant())
         and constant.numpy().item() in (1, -1)
-        and all(node.inputs[1].constant() for node in weighted)
+        and all(_is_moderate(node.inputs[1]) for node in weighted)
         and x.node.op == "TensorListGetItem"
         and carried.get(x.node.inputs[0]) is x.node.inputs[0]
         and (carried.get(h), carried.get(step.c)) == (step.new_h, step.new_c)
@@ -107,6 +114,11 @@ def cell_of(loop: Loop) -> Cell | None:
         and results.count(write.output) == 1
     )
     return Cell(loop, x.node, write, weighted, step) if is_right else None
+
+
+def _is_moderate(weight: Value) -> bool:
+    constant = weight.constant()
+    return constant is not None and bool((abs(constant.numpy()) < LARGEST_WEIGHT).all())
 
 
 def _is_in_keras_order(step: Step) -> bool:
@@ -160,6 +172,47 @@ def _takes_every_step(cell: Cell, shapes: Shapes, counting: Counting) -> bool:
         and counting.counts_from_zero(loop, params.index(step))
         and (writes_all or writes_last)
     )
+
+
+def _branch_on_operands(cell: Cell) -> Cell:
+    """Put the loop and its lists on both sides of a branch. Return the cell for ordinary inputs."""
+    loop, params = cell.loop, cell.loop.body.params
+    held = (cell.read.inputs[0], cell.write.inputs[0], cell.weighted[-1].inputs[0], cell.step.c)
+    source, target, h, c = (loop.operands[params.index(param)] for param in held)
+    (stack,) = loop.node.outputs[params.index(held[1])].users
+    nodes = [source.node, target.node, loop.node, stack]
+    given = dict.fromkeys(v for node in nodes for v in node.inputs if v.node not in nodes)
+    operands = [value for value in given if not value.constant()]
+    results = [stack.output, *(v for v in loop.node.outputs if v.users.keys() - {stack})]
+    sides, copies = [Function(f"{loop.body.name}_{name}") for name in ("fused", "plain")], []
+    for side in sides:
+        values = {value: side.add_param_like(value) for value in operands}
+        values |= {v: Builder(side).constant(v.constant()) for v in given if v not in values}
+        cloner = Cloner(side, values)
+        for copy in cloner.clone(nodes):
+            copy.map_callees(deep_clone)
+            for before in [before for before in copy.controls if before.function is not side]:
+                copy.remove_control(before)
+        side.exit.set_inputs(map(Builder(side).identity, map(cloner.value, results)))
+        copies.append(cloner.nodes[loop.node])
+    copies[1].attrs[_FALLBACK] = True
+
+    builder = Builder.replacing(loop.node)
+    is_ordinary = splice(builder, _are_ordinary, source.node.inputs[0], h, c)
+    branch = builder.branch(is_ordinary, sides[0], sides[1], operands)
+    for old, new in zip(results, branch.outputs, strict=True):
+        old.replace_uses(new)
+    for node in (stack, loop.node):
+        node.add_controls([branch])
+        node.retire()
+    fused = _cell_of(Loop(copies[0]))
+    assert fused is not None
+    return fused
+
+
+def _are_ordinary(x: tf.Tensor, *states: tf.Tensor) -> tf.Tensor:
+    size = sum(tf.reduce_sum(tensor * tensor) for tensor in (x, *states))
+    return (size < tf.float32.max) & (tf.size(x) > 0)
 
 
 def _expose(cell: Cell) -> None:

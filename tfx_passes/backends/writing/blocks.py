@@ -14,6 +14,7 @@ from tfx_passes.errors import RefusedError
 from tfx_passes.ir import Call, Function, Module, Node, Signature, Tensor, Value, region_of
 from tfx_passes.ir.core import Spec
 from tfx_passes.ops.grids import Grid
+from tfx_passes.ops.traits import FUSED_CELL
 from tfx_passes.passes.quantization.rounding import RoundedTensor
 from tfx_passes.rewriting.patterns import Op
 
@@ -217,6 +218,8 @@ class Block:
         if node.op in _ALIASES:
             return operands
         if isinstance(call := region_of(node), Call):
+            if FUSED_CELL in node.attrs and FUSED_CELL in self.emitters.by_op:
+                return self.emitters.by_op[FUSED_CELL](self, node, *operands)
             return self.inline(call.callee, operands)
         for pattern, fusion in self.emitters.fusions.get(node.op, ()):
             if (names := pattern.match(node)) is not None:

@@ -81,7 +81,7 @@ class _Growth:
             for axis, (first, before, after) in enumerate(self._dims(loop, slot))
             if isinstance(before, Symbol)
             and before.value is param
-            and (self._is_altered(after) or (isinstance(after, int) and after != first))
+            and (self._is_altered(after, loop) or (isinstance(after, int) and after != first))
         ]
 
     def _sources(self, symbol: Symbol) -> list[Dim | None]:
@@ -91,8 +91,12 @@ class _Growth:
         results = [f.results[symbol.value.index] for f in region.producers] if region else []
         return [dims[symbol.position] for v in results if (dims := self.shapes[v].dims)]
 
-    def _is_altered(self, dim: Dim | None) -> bool:
-        """Whether it comes from a varying size by way of an op that changes sizes."""
+    def _is_altered(self, dim: Dim | None, loop: Loop) -> bool:
+        """Whether it comes from a varying size by way of an op that changes sizes.
+
+        That op may have made another carry in an earlier iteration.
+        """
+        following = dict(zip(loop.body.params, loop.body.results, strict=True))
         pending, seen = [dim], set()
         while pending:
             symbol = pending.pop()
@@ -101,6 +105,9 @@ class _Growth:
                     return True
                 seen.add(symbol)
                 pending += self._sources(symbol)
+                if symbol.value in following and not symbol.is_entry:
+                    dims = self.shapes[following[symbol.value]].dims or ()
+                    pending += dims[symbol.position : symbol.position + 1]
         return False
 
     def bound(self, loop: Loop, slot: int, axis: int) -> Quantity | None:

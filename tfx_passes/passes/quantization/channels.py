@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterator
 
 from tfx_passes.ir import Node, Value
+from tfx_passes.ir.regions import CALL_OPS
 from tfx_passes.ops import traits
 from tfx_passes.ops.einsum import terms
 from tfx_passes.ops.operands import REARRANGED_OPERANDS, ROW_LOOKUPS
@@ -35,6 +36,8 @@ def weight_operands(node: Node) -> Iterator[tuple[Value, Axes]]:
         first, second = (node.attrs[name] for name in _PRODUCTS[op])
         yield operands[0], (*_batch_axes(operands[0]), -1 if first else -2)
         yield operands[1], (*_batch_axes(operands[1]), -2 if second else -1)
+    elif op in CALL_OPS and traits.FUSED_CELL in node.attrs:
+        yield from ((weight, (1,)) for weight in operands[1:3])
     elif op == "Einsum":
         yield from _einsum_operands(node)
     elif op in ROW_LOOKUPS:

@@ -16,7 +16,7 @@ ONNX_FILE = Backend(
     (
         *FREEZE_FOR_CONVERTER,
         "nchw-to-nhwc",
-        "expose-lstm-to-onnx",
+        "fuse-cells-for-onnx",
         *LOWER_LISTS,
         "case-to-if",
         "separate-draws",
@@ -36,5 +36,5 @@ ONNX_FILE = Backend(
     required=("separate-draws", "keep-assertions"),
     write=write_onnx,
     has_one_signature=True,
-    only_for_floats=("expose-lstm-to-onnx",),
+    only_for_floats=("fuse-cells-for-onnx",),
 )

@@ -5,7 +5,6 @@ import random
 import tensorflow as tf
 
 from tfx_passes.backends.onnx.file.emitters import cast, emits, entry_at, indices, shape_of
-from tfx_passes.backends.onnx.file.lstm import as_lstm
 from tfx_passes.backends.writing.blocks import Block, Wire
 from tfx_passes.ir import Branch, Loop, Node
 from tfx_passes.ir.regions import BRANCH_OPS, CASE_OPS, LOOP_OPS
@@ -50,7 +49,7 @@ def _loop(block: Block, node: Node, *operands: Wire) -> list[Wire]:
     inputs = [None, _truth(block, starts), *(operands[slot] for slot in carried)]
     outputs = block.add_many("Loop", inputs, [*carries, *stacks], body=body)
     final = dict(enumerate(operands)) | dict(zip([*carried, *collected], outputs, strict=True))
-    return list((final | as_lstm(block, loop, operands)).values())
+    return list(final.values())
 
 
 @emits("TensorListReserve")

@@ -17,6 +17,7 @@ TFLITE_FILE = Backend(
         *FREEZE_FOR_CONVERTER,
         "nchw-to-nhwc",
         "fold-batch-norms",
+        "block-cells-for-litert",
         *LOWER_LISTS,
         "case-to-if",
         "sink-constants",
@@ -34,4 +35,5 @@ TFLITE_FILE = Backend(
     ),
     required=("keep-assertions",),
     write=write_tflite,
+    only_for_floats=("block-cells-for-litert",),
 )

@@ -9,46 +9,27 @@ from typing import Any
 
 import tensorflow as tf
 
-from controlflow.optimize.lstm.cells import Block
+from controlflow.optimize.recurrent.gates import Gate, joined
 from tfx_passes.formats.attached_gradients import attach, why_not_attachable
 from tfx_passes.ir import Builder, Function, Module, Value
 from tfx_passes.rules import splice
 
 _OUTPUTS = ("i", "cs", "f", "o", "ci", "co", "h")
-# For each gate: its blocks of weights from top to bottom, and its biases.
-Parameters = Sequence[tuple[Sequence[Block], Sequence[Block]]]
 
 
 def run_lstm(
-    module: Module, builder: Builder, x: Value, c: Value, h: Value, gates: Parameters
-) -> tuple[Value, Value]:
-    """The states c and h after each step."""
+    module: Module, builder: Builder, x: Value, states: list[Value], gates: Sequence[Gate]
+) -> list[Value]:
+    """The states h and c after each step."""
     is_v2 = why_not_attachable(module) is None
-    i, f, g, o = gates
-    parameters = splice(builder, _joined, [i, f, g, o] if is_v2 else [i, g, f, o])
+    (h, c), (i, f, g, o) = states, gates
+    parameters = splice(builder, joined, [i, f, g, o] if is_v2 else [i, g, f, o])
     operands = [x, c, h, *parameters]
     if is_v2:
         outputs = builder.call(_with_gradient(module, operands), operands).outputs
     else:
         outputs = splice(builder, _forward, False, *operands)
-    return outputs[_OUTPUTS.index("cs")], outputs[_OUTPUTS.index("h")]
-
-
-def _joined(gates: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """One matrix and one bias."""
-    bands = zip(*(weights for weights, _ in gates), strict=True)
-    matrix = tf.concat([tf.concat([_part(b) for b in band], 1) for band in bands], 0)
-    zeros = tf.zeros([len(gates[0][0][0].columns)])
-    return matrix, tf.concat([sum(map(_part, biases), zeros) for _, biases in gates], 0)
-
-
-def _part(block: Any) -> tf.Tensor:
-    whole, columns = block.whole, slice(block.columns.start, block.columns.stop)
-    if block.rows is None:
-        flat = tf.reshape(whole, [-1])
-        return flat if flat.shape == [1] else flat[columns]
-    whole = tf.transpose(whole) if block.is_transposed else whole
-    return whole[block.rows.start : block.rows.stop, columns]
+    return [outputs[_OUTPUTS.index(name)] for name in ("h", "cs")]
 
 
 def _arguments(x: tf.Tensor, c: tf.Tensor, h: tf.Tensor, w: tf.Tensor, b: tf.Tensor) -> Any:

@@ -1,1 +1,0 @@
-"""Finding LSTM cells in loops, and running them as one op."""
