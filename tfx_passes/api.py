@@ -120,7 +120,8 @@ def _write_transformed(source: Path, staged: Staged, manager: PassManager) -> tu
     targets = [manager.target] if manager.target else []
     before = outline_of(model.module, targets)
     report = manager.run(model.module, functools.partial(find_cut, source, manager))
-    report.before, report.after = before, outline_of(model.module, targets)
+    report.before, report.after = before, outline_of(model.module, [])
+    report.after["blockers"] = {target.name: [] for target in targets}  # Or it was refused.
     edits = Edits.of(model.module, names)
     progress.info("writing the model")
     if staged.graph_def:

@@ -130,9 +130,17 @@ class PassManager:
         )
         self._dump(module, step, f"{number:02}-{step.name}.before.txt")
         start = time.perf_counter()
+        # The target's passes that found nothing to do. Like the analyses, an edit forgets them.
+        idle: dict[str, PassReport] = {}
+        if step.shares_analyses and number > len(self.passes):
+            idle = analyses.setdefault(PassReport, idle)
         try:
-            with paused_gc():
-                step.run(module, context)
+            if str(step) in idle:
+                entry = copy.deepcopy(idle[str(step)])
+            else:
+                with paused_gc():
+                    step.run(module, context)
+                idle[str(step)] = entry
         except RecursionError:
             raise RefusedError(
                 f"{step.name}: the model's functions nest too deeply; run 'inline' first"

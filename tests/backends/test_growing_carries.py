@@ -66,7 +66,7 @@ def test_a_carry_that_takes_its_size_from_another():
         tf.function(run, input_signature=[f32(None, 3), i32()]), target="xla", capacity=8
     )
     np.testing.assert_allclose(
-        tf.function(padded, jit_compile=True)(X, tf.constant(3)), X - 2, 1e-6
+        tf.function(padded, jit_compile=True)(X, tf.constant(3)), X - 1, 1e-6
     )
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tfx_passes.ir import Function, Module, Node, Region, clone_function, region_of, regions_in
+from tfx_passes.ir.module import calling_nodes
 
 
 class CallGraph:
@@ -16,7 +17,7 @@ class CallGraph:
             self._add_sites_in(function)
 
     def _add_sites_in(self, function: Function) -> None:
-        for node in function.nodes:
+        for node in calling_nodes(function):
             for callee in node.callees():
                 self.sites[callee].append(node)
 

@@ -1,8 +1,11 @@
 """Bounds on the entries of a tensor, from the few ops before it. NaN is not ruled out."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
+
+import tensorflow as tf
 
 from tfx_passes.ir import Value
 from tfx_passes.ops import traits
@@ -48,25 +51,28 @@ _COMBINED: dict[str, Callable[..., Range]] = {
 }
 
 
+_ANY = Range(-math.inf, math.inf)
+
+
+@functools.cache
+def _widest(code: int) -> tuple[Range, bool]:
+    """The range of a type, and whether a tensor of it may have a narrower one."""
+    dtype = tf.as_dtype(code).base_dtype
+    if dtype.is_integer:
+        return Range(int(dtype.min), int(dtype.max)), True
+    return Range(0, 1) if dtype.is_bool else _ANY, dtype.is_floating
+
+
 def range_of(value: Value, steps: int = _MOST_STEPS) -> Range:
-    dtype = value.dtype.base_dtype
-    if dtype.is_bool:
-        return Range(0, 1)
-    widest = (
-        Range(int(dtype.min), int(dtype.max)) if dtype.is_integer else Range(-math.inf, math.inf)
-    )
-    found = (
-        _derived(value.source(), steps)
-        if steps and (dtype.is_integer or dtype.is_floating)
-        else None
-    )
+    widest, may_narrow = _widest(value.dtype.as_datatype_enum)
+    found = _derived(value.source(), steps) if steps and may_narrow else None
     # Past its type's limits, an integer wraps around. NaN compares as false, too.
     return found if found and found.is_within(*widest) else widest
 
 
 def _derived(value: Value, steps: int) -> Range | None:
     node = value.node
-    if constant := value.constant():
+    if node.op == "Const" and (constant := value.constant()):
         if not constant.is_small:
             return None
         numbers = constant.numpy().ravel().tolist() or [0]
@@ -76,5 +82,5 @@ def _derived(value: Value, steps: int) -> Range | None:
     if node.op in traits.PICKS_FROM_FIRST or node.op == "Cast":
         return range_of(node.inputs[0], steps - 1)
     if node.op in _COMBINED and len(node.inputs) <= 8:
-        return _COMBINED[node.op](*(range_of(operand, steps - 1) for operand in node.inputs))
+        return _COMBINED[node.op](*[range_of(operand, steps - 1) for operand in node.inputs])
     return None

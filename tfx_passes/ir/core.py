@@ -329,8 +329,9 @@ class Function:
                 if value.node not in order:
                     break
             else:
-                if not node.controls:
+                if not node.controls or node.controls.keys() <= order.keys():
                     order[node] = None
+                    continue
             if node not in order:
                 self._add_in_order(node, order)
         return list(order)[len(self.params) :]

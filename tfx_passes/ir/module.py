@@ -143,9 +143,15 @@ class Module:
         return [f for f in self.functions() if not self.is_wiring(f)]
 
 
+def calling_nodes(function: Function) -> list[Node]:
+    """Those whose attributes can name functions."""
+    ops = set(filter(may_call, {node.op for node in function.nodes}))
+    return [node for node in function.nodes if node.op in ops] if ops else []
+
+
 def direct_callees(function: Function) -> Iterator[Function]:
-    for node in function.nodes:
-        if node.proto is None and may_call(node.op):
+    for node in calling_nodes(function):
+        if node.proto is None:
             yield from node.callees()
 
 

@@ -11,6 +11,7 @@ Only the call without substitutes ever yields a static dimension.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -20,11 +21,14 @@ import tensorflow as tf
 from tfx_passes.analysis.shapes.facts import Dim, Entries, Fact, Symbol, SymbolTable
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey, Dims, Operand, infer_shapes, public_attrs
+from tfx_passes.ops import traits
 
 # Multiples of 24, so that common splits and strides divide them.
 _RISING = [24 * p for p in (5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)]
 _FALLING = [24 * p for p in (167, 163, 157, 151, 149, 139, 137, 131, 127, 113, 109, 107, 103, 101)]
 _EQUAL = 120
+# The comparisons may be told to give a scalar instead.
+_ALWAYS_BROADCASTING = traits.BROADCASTING - traits.NOT_BROADCASTING - {"Equal", "NotEqual"}
 _PAIR = (_RISING[0], _FALLING[0])
 
 
@@ -35,6 +39,8 @@ def result_dims(node: Node, operands: Sequence[Fact], symbols: SymbolTable) -> l
         if held is None or indices is None:
             return [None]
         return [(*indices, *held[node.attrs["batch_dims"] + 1 :])]
+    if (plain := _elementwise_dims(node.op, operands)) is not None:
+        return [plain]
     if node.op == "StridedSlice":
         operands = _without_dropped_indices(node, operands)
     # Layers repeat, so the answer is found once for operands that differ only in their symbols.
@@ -59,6 +65,21 @@ def result_dims(node: Node, operands: Sequence[Fact], symbols: SymbolTable) -> l
         None if dims is None else tuple(actual(dim, value, axis) for axis, dim in enumerate(dims))
         for value, dims in zip(node.outputs, answer, strict=True)
     ]
+
+
+def _elementwise_dims(op: str, operands: Sequence[Fact]) -> Entries | None:
+    """The most common case needs no probe: on each axis, all sizes but those of 1 are the same."""
+    if op not in traits.UNARY_ELEMENTWISE and op not in _ALWAYS_BROADCASTING:
+        return None
+    result: Entries = ()
+    for dims in (fact.dims for fact in operands):
+        if dims is None or None in dims:
+            return None
+        pairs = list(itertools.zip_longest(reversed(result), reversed(dims), fillvalue=1))
+        if any(a != b and 1 not in (a, b) for a, b in pairs):
+            return None
+        result = tuple([b if a == 1 else a for a, b in reversed(pairs)])
+    return result
 
 
 class _Derived(NamedTuple):

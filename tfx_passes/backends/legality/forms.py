@@ -3,6 +3,7 @@
 For example ``T=float32``, ``padding=SAME``, ``strides=many``, ``rank=4`` and ``fed=filter``.
 """
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -28,17 +29,27 @@ def form_of(node: Node) -> Form:
     definition = op_def(node.op)
     if definition is None:
         return frozenset()
-    facts = set()
-    for name in definition.attr_types.keys() - IGNORED_ATTRS:
-        if (kind := kind_of(node.attrs[name])) is not None:
+    attrs = node.attrs
+    ranks = [value.shape.rank for value in node.inputs + node.outputs]
+    return _form(
+        node.op,
+        tuple([attrs.get(name) for name in definition.attr_types]),
+        max(ranks) if ranks and None not in ranks else None,
+        tuple([value.constant() is None for value in node.inputs]),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _form(op: str, values: tuple[Any, ...], rank: int | None, is_fed: tuple[bool, ...]) -> Form:
+    definition = op_def(op)
+    assert definition is not None
+    attrs = dict(zip(definition.attr_types, values, strict=True))
+    facts = set() if rank is None else {f"rank={rank}"}
+    for name in attrs.keys() - IGNORED_ATTRS:
+        if (kind := kind_of(attrs[name])) is not None:
             facts.add(f"{name}={kind}")
-    ranks = [value.shape.rank for value in (*node.inputs, *node.outputs)]
-    if ranks and None not in ranks:
-        facts.add(f"rank={max(ranks)}")
-    ports = [port.name for port in definition.inputs for _ in port.dtypes(node.attrs)]
-    for port, value in zip(ports, node.inputs, strict=True):
-        if value.constant() is None:
-            facts.add(f"fed={port}")
+    ports = [port.name for port in definition.inputs for _ in port.dtypes(attrs)]
+    facts.update(f"fed={port}" for port, fed in zip(ports, is_fed, strict=True) if fed)
     return frozenset(facts)
 
 

@@ -1,5 +1,6 @@
 """Tests and workarounds for faults that several consumers have."""
 
+import functools
 import math
 
 import numpy as np
@@ -35,13 +36,23 @@ def cast_a_copy(x: tf.Tensor, DstT: tf.DType) -> tf.Tensor:
 
 def is_folded(value: Value, steps: int = 8) -> bool:
     """Whether a converter computes ``value`` ahead, from constants a few ops before it."""
-    node = value.source().node
-    definition = op_def(node.op)
-    if not (definition and steps) or definition.is_stateful or node.op in FEEDS or node.callees():
+    pending = [(value, steps)]
+    while pending:
+        value, steps = pending.pop()
+        node = value.source().node
+        if not (steps and _can_fold(node.op)) or UNFOLDED_MARK in node.attrs:
+            return False
+        for operand in node.inputs:
+            pending.append((operand, steps - 1))
+    return True
+
+
+@functools.cache
+def _can_fold(op: str) -> bool:
+    definition = op_def(op)
+    if definition is None or op in FEEDS:
         return False
-    if UNFOLDED_MARK in node.attrs:
-        return False
-    return all(is_folded(operand, steps - 1) for operand in node.inputs)
+    return not (definition.is_stateful or definition.takes_functions)
 
 
 def _has_open_filter(node: Node) -> bool:

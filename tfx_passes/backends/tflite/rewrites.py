@@ -59,9 +59,10 @@ def _only_entry(value: Value, steps: int = 8) -> Tensor | None:
 
 
 def _multiplies_by_zero(node: Node) -> bool:
-    if is_folded(node.output) or (is_integer(node) and node.output.shape.is_fully_defined()):
+    if is_integer(node) and node.output.shape.is_fully_defined():
         return False
-    return any(entry.numpy() == 0 for entry in filter(None, map(_only_entry, node.inputs)))
+    entries = filter(None, map(_only_entry, node.inputs))
+    return any(entry.numpy() == 0 for entry in entries) and not is_folded(node.output)
 
 
 @FAULTS.avoids(
@@ -89,11 +90,13 @@ def with_a_copy(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
 
 
 def _widens_rows_of_product(node: Node) -> bool:
+    if not _feeds(node, (*traits.MATRIX_PRODUCTS,)):
+        return False
     x, constant = sorted(node.inputs, key=is_folded)
     if is_folded(x) or not is_folded(constant) or not constant.shape.rank:
         return False
     is_as_wide = x.shape.rank and x.shape[-1] and x.shape[-1] == node.output.shape[-1]
-    return not is_as_wide and constant.shape[-1] != 1 and _feeds(node, (*traits.MATRIX_PRODUCTS,))
+    return not is_as_wide and constant.shape[-1] != 1
 
 
 @FAULTS.avoids(

@@ -92,7 +92,8 @@ class _Folder:
         if len(tensors) < len(known):
             if not all(value.constant() for value in node.inputs):
                 return None
-            if context.needs.takes_graph_as_is:
+            if context.needs.takes_graph_as_is and traits.UNFOLDED_MARK not in node.attrs:
+                context.invalidate()  # What is legal depends on the mark.
                 node.attrs[traits.UNFOLDED_MARK] = True  # It goes with the node if that is folded.
             tensors = self._evaluate(node)
             self.has_shown_more |= any(map(_tells_shapes, tensors, node.outputs))

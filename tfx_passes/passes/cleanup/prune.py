@@ -65,6 +65,7 @@ def remove_unfetched(module: Module) -> int:
 def _prune_once(module: Module, editable: set[Function], context: Context) -> None:
     functions = [function for function in module.functions() if function in editable]
     for function in functions:
+        function.nodes = dict.fromkeys(function.sorted_nodes())  # Later sorts are then quick.
         for region in regions_in(function):
             context.changed("outputs forwarded", _forward_outputs(region))
     live = Liveness(module, effects=context.effects, calls=context.calls)

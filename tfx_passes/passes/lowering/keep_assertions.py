@@ -26,6 +26,7 @@ class KeepAssertions(Pass):
     """
 
     name = "keep-assertions"
+    shares_analyses = True
 
     def run(self, module: Module, context: Context) -> None:
         functions = structured_functions(module, context)
@@ -33,6 +34,7 @@ class KeepAssertions(Pass):
             return
         calls = CallGraph(module)
         calls.unshare_all()
+        context.invalidate()
         # For each assertion, and each region with some inside: a zero that is computed only if
         # they hold. The zeros are handed outwards until a result can depend on them.
         zeros: dict[Node, list[Value]] = {}
