@@ -20,9 +20,11 @@ from controlflow.optimize.simplify_loops import SimplifyLoops
 from controlflow.optimize.unroll_loops import UnrollLoops
 from controlflow.optimize.vectorize_maps import VectorizeMaps
 from controlflow.pipelining.pipeline_loops import PipelineLoops
+from controlflow.tensor_lists.appends import AppendsToLists
 from controlflow.tensor_lists.forward_values import ForwardListValues
 from controlflow.tensor_lists.lower import LowerTensorLists
 from controlflow.tensor_lists.ragged_rows import UnpackRaggedRows
+from controlflow.tensor_lists.recent_reads import CarryRecentElements
 from controlflow.v1.arrays import ConvertTensorArrays
 from controlflow.v1.functionalize import FunctionalizeControlFlow
 from controlflow.v1.variables import ConvertReferenceVariables
@@ -89,7 +91,7 @@ from tfx_passes.rewriting.passes import Pass, Passes, free_form_pattern, option_
 ENTRY_POINT_GROUP = "tfx_passes.passes"
 _BUILT_IN: dict[str, type[Pass]] = {kind.name: kind for kind in (
     AddTrainStep, CureNans, BuildTpuPrograms, ComposeQuantizedOps, Differentiate, Downgrade,
-    QuantizeInt8, BlockCellsForLitert, FuseCellsForOnnx,
+    QuantizeInt8, BlockCellsForLitert, FuseCellsForOnnx, AppendsToLists, CarryRecentElements,
     AttachGradients, BatchStepInputs, BoundRanges, BranchesToSelects, CaseToIf, ChainEffects,
     CheckpointLoops, CommonSubexpressions, CompileLoops, ConvertReferenceVariables,
     ConvertTensorArrays, Cut, DecomposeResourceOps, Dequantize, DoubleToFloat, Expose,

@@ -4,7 +4,7 @@ import functools
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from tfx_passes.analysis.aliases import Aliases
 from tfx_passes.analysis.call_graph import CallGraph
@@ -74,9 +74,16 @@ class RegionPass(RulePass, Generic[R]):
     def rewrite(self, region: R, analyses: Analyses, context: Context) -> None:
         """Edit ``region``, which is private, and count the change. Dead nodes may be left."""
 
+    def looks_at(self, region: R) -> bool:
+        """A quick test, without analyses, of whether the pass has any business with ``region``."""
+        return True
+
+    def _concerns(self, region: Any) -> bool:
+        return isinstance(region, self.kind) and self.looks_at(cast(R, region))
+
     def run(self, module: Module, context: Context) -> None:
         regions = (region for f in module.editable_functions() for region in regions_in(f))
-        if not any(isinstance(region, self.kind) for region in regions):
+        if not any(map(self._concerns, regions)):
             if context.target is None:  # Whoever named the pass may have meant TF1 control flow.
                 structured_functions(module, context)
             return
@@ -91,7 +98,7 @@ class RegionPass(RulePass, Generic[R]):
             region, before = region_of(node), dict(context.report.changes)
             if not analyses.edited.isdisjoint(node.callees()):
                 analyses.edited.add(node.function)
-            elif isinstance(region, self.kind):
+            elif region and self._concerns(region):
                 if reason := why_fixed(region, analyses):
                     raise DeclineError(reason)
                 self.rewrite(region, analyses, context)  # type: ignore[arg-type]

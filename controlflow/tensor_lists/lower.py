@@ -141,7 +141,7 @@ class _Round:
             split_containers(plan.family, self.expansion)
         self.expansion.apply()
         for loop, collected in streams.items():
-            if self.consumer.collects_by == "tiles":
+            if self.consumer.collects_by == "tiles" or not all(each.count for each in collected):
                 collect_in_tiles(loop, collected, self.consumer)
                 self.context.changed("loops tiled")
             else:

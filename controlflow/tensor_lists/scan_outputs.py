@@ -24,6 +24,7 @@ def collect_as_scan_outputs(loop: Loop, streams: Sequence[Stream]) -> None:
     if not has_counter(loop):
         prepend_counter(loop)
     for stream in streams:
+        assert stream.count is not None
         element, mark = stream.element.output, {NATIVE_LIST_MARK: next(numbers)}
         declared = outside.constant([-1 if dim is None else dim for dim in stream.shape], tf.int32)
         dtype = {"element_dtype": element.dtype}

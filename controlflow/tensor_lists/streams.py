@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from controlflow.optimize.counted import Trips
 from controlflow.tensor_lists.bounds import grows
 from controlflow.tensor_lists.dense import LIST_OF_ROWS, WRITE_ROWS
 from controlflow.tensor_lists.layout import Consumer
@@ -22,7 +23,7 @@ from tfx_passes.analysis.shapes.facts import Entries
 from tfx_passes.analysis.trip_counts import Counting
 from tfx_passes.ir import Builder, Loop, Node, Value, region_of
 from tfx_passes.ir.loop_edits import add_counter
-from tfx_passes.ops.lists import BLANK_LISTS, ELEMENT_OPERAND
+from tfx_passes.ops.lists import BLANK_LISTS, ELEMENT_OPERAND, LIST_CONCATS
 from tfx_passes.rules import splice
 
 # Up to these sizes, writing into the whole buffer beat nested loops in LiteRT.
@@ -39,7 +40,7 @@ class Stream:
     """
 
     element: Node  # In the body.
-    count: Node
+    count: Node | None  # None if the elements are joined along their first axis, not stacked.
     dims: Node | None  # The element's shape, if it is known before the loop.
     rows: Node  # A stand-in for the result.
     shape: tf.TensorShape
@@ -62,6 +63,7 @@ class Candidate:
     element: Fact
     knows_dims: bool
     fills_list: bool
+    join: Node | None = None  # The concatenation that is all that reads elements of varying length.
 
 
 @dataclass
@@ -82,7 +84,7 @@ class StreamFinder:
         param, write = loop.body.params[slot], _only_write(loop, slot)
         if write is None or not self._can_restart(loop) or self._is_short(plan, loop):
             return None
-        others = set(_readers(param)) - {write}
+        others = set(readers_of(param)) - {write}
         appends = write.op == "TensorListPushBack" or (
             grows(write) and write.inputs[1].source().node in others
         )
@@ -93,8 +95,12 @@ class StreamFinder:
         if element.dims is None or (others and not appends):
             return None
         knows_dims = all(self.measurer.can(dim, loop.node) for dim in element.dims)
+        fills_list = counter is not None and self._fills(loop, slot, counter)
+        if not knows_dims and element.dims and size_of_row(element.dims[1:]):
+            join = _only_join(loop.node.outputs[slot])
+            if join and (fills_list or self._starts_empty(loop, slot, counter, write)):
+                return Candidate(plan, loop, param, write, counter, element, False, True, join)
         if knows_dims or self._is_regular(plan, loop.node.outputs[slot], element.dims):
-            fills_list = counter is not None and self._fills(loop, slot, counter)
             return Candidate(plan, loop, param, write, counter, element, knows_dims, fills_list)
         return None
 
@@ -108,6 +114,19 @@ class StreamFinder:
             and store.length == trips
             and starts_at_zero
             and not counter[1]
+        )
+
+    def _starts_empty(
+        self, loop: Loop, slot: int, counter: tuple[Value, int, int] | None, write: Node
+    ) -> bool:
+        """Whether the list grows from nothing, by one element in each iteration."""
+        store = self.shapes[loop.operands[slot]].store
+        if not (store and store.length == 0 and grows(write)):
+            return False
+        if counter is None:
+            return readers_of(loop.body.params[slot]) == [write]
+        return not counter[1] and self.counting.counts_from_zero(
+            loop, loop.body.params.index(counter[0])
         )
 
     def _can_restart(self, loop: Loop) -> bool:
@@ -124,7 +143,7 @@ class StreamFinder:
             return True
         # Stacking would fail if they differed.
         is_returned = any(value.source() is output for value in output.node.function.results)
-        return {node.op for node in _readers(output)} == {"TensorListStack"} and not is_returned
+        return {node.op for node in readers_of(output)} == {"TensorListStack"} and not is_returned
 
     def _counter(self, loop: Loop, index: Value) -> tuple[Value, int, int] | None:
         base, offset = self.counting.split_offset(index)
@@ -154,6 +173,14 @@ class StreamFinder:
         return self.measurer.vector(dims, candidate.loop.node) if candidate.knows_dims else None
 
 
+def _only_join(output: Value) -> Node | None:
+    readers = readers_of(output)
+    is_returned = any(value.source() is output for value in output.node.function.results)
+    if is_returned or len(readers) != 1 or readers[0].op not in LIST_CONCATS:
+        return None
+    return None if readers[0].outputs[1].users else readers[0]
+
+
 def _only_write(loop: Loop, slot: int) -> Node | None:
     """The op that makes the next iteration's list from this one's, if no one else sees either."""
     param, result = loop.body.params[slot], loop.body.results[slot].source()
@@ -161,8 +188,18 @@ def _only_write(loop: Loop, slot: int) -> Node | None:
     if write.op not in ELEMENT_OPERAND or write.inputs[0].source() is not param:
         return None
     returned = [value for value in loop.body.results if value.source() in (param, result)]
-    is_seen = len(returned) > 1 or _readers(result) or _readers(loop.cond.params[slot])
+    is_seen = len(returned) > 1 or readers_of(result) or readers_of(loop.cond.params[slot])
     return None if is_seen else write
+
+
+def is_short(trips: Trips) -> bool:
+    """Whether the loop is better off copying what it has collected in each iteration."""
+    return trips.static is not None and trips.static <= _SHORT_TRIPS
+
+
+def size_of_row(dims: Entries) -> int:
+    """Zero unless all are fixed."""
+    return math.prod(dim if isinstance(dim, int) else 0 for dim in dims)
 
 
 def row_bytes(shape: tf.TensorShape, dtype: tf.DType) -> int:
@@ -170,7 +207,7 @@ def row_bytes(shape: tf.TensorShape, dtype: tf.DType) -> int:
     return math.prod(8 if dim is None else dim for dim in shape) * (dtype.size or 16)
 
 
-def _readers(value: Value) -> list[Node]:
+def readers_of(value: Value) -> list[Node]:
     """The users, looking through Identity; returning a value is no use."""
     found, pending = [], [value]
     while pending:
@@ -188,6 +225,8 @@ def detach(candidate: Candidate, dims: Value | None) -> Stream:
     slot, shape = loop.body.params.index(candidate.param), candidate.element.shape
     initial, output = loop.node.inputs[slot], loop.node.outputs[slot]
     outside = Builder(loop.node.function, loop.node.name)
+    if candidate.join:
+        return _detach_joined(candidate, candidate.join, outside)
     counter, offset, step = candidate.counter or (_count_length(candidate, initial, outside), 0, 1)
     position = loop.body.params.index(counter)
     first, last = loop.node.inputs[position], loop.node.outputs[position]
@@ -213,8 +252,18 @@ def detach(candidate: Candidate, dims: Value | None) -> Stream:
     family.nodes = [*(node for node in family.nodes if node in node.function.nodes), written]
     family.values.append(written.output)
     holders = [outside.identity(value).node if value else None for value in (count, dims)]
-    assert holders[0] is not None
     return Stream(element.node, holders[0], holders[1], stand_in.node, shape)
+
+
+def _detach_joined(candidate: Candidate, join: Node, outside: Builder) -> Stream:
+    write, family, shape = candidate.write, candidate.plan.family, candidate.element.shape
+    element = Builder.replacing(write).identity(write.inputs[ELEMENT_OPERAND[write.op]])
+    write.replace_with(write.inputs[:1])
+    stand_in = outside.op("Placeholder", dtype=element.dtype, shape=shape)
+    join.outputs[0].replace_uses(stand_in)
+    join.retire()
+    family.nodes = [node for node in family.nodes if node not in (write, join)]
+    return Stream(element.node, None, None, stand_in.node, shape)
 
 
 def _count_length(candidate: Candidate, initial: Value, outside: Builder) -> Value:
@@ -226,7 +275,7 @@ def _count_length(candidate: Candidate, initial: Value, outside: Builder) -> Val
         length = outside.op("TensorListLength", initial)
         candidate.plan.family.nodes.append(length.node)
     counter = loop.body.params[add_counter(loop, length)]
-    for node in _readers(candidate.param):
+    for node in readers_of(candidate.param):
         if node.op == "TensorListLength":
             node.replace_with([counter])
     return counter

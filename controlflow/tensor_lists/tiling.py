@@ -29,14 +29,15 @@ def collect_in_tiles(loop: Loop, streams: Sequence[Stream], consumer: Consumer) 
     tile_rows = min(max(_TILE_BYTES // max(widest, 1), _TILE_ROWS[0]), _TILE_ROWS[1])
     outside = Builder(loop.node.function, loop.node.name)
     prepend_counter(loop, tile_rows)
-    slots, restarted, dims = [], [0, 1], []
+    slots, restarted = [], [0, 1]
+    dims: list[Value | None] = []
     for stream in streams:
         element = stream.element.output
         if stream.dims:
             dims.append(stream.dims.output)
             slots.append(_add_tile(loop, stream, tile_rows, consumer))
         else:
-            dims.append(_add_last_shape(loop, stream))
+            dims.append(_add_last_shape(loop, stream) if stream.count else None)
             slots.append(_add_concatenation(loop, element))
             restarted.append(slots[-1])
     loop, inner = repeat_until_done(loop, restarted)
@@ -50,7 +51,11 @@ def collect_in_tiles(loop: Loop, streams: Sequence[Stream], consumer: Consumer) 
     prepend_counter(loop)
     for stream, piece, shape in zip(streams, pieces, dims, strict=True):
         flat = loop.node.outputs[_add_concatenation(loop, piece)]
-        stream.finish(splice(outside, _unflatten, flat, stream.count.output, shape, stream.shape))
+        if stream.count:
+            rows = splice(outside, _unflatten, flat, stream.count.output, shape, stream.shape)
+        else:
+            rows = outside.op("Reshape", flat, outside.constant([-1, *stream.shape[1:]]))
+        stream.finish(rows)
 
 
 def _add_tile(loop: Loop, stream: Stream, tile_rows: int, consumer: Consumer) -> int:

@@ -5,9 +5,9 @@ By convention, a square's gradient is 0 where its operand is 0 and the incoming 
 infinite. An incoming NaN stays, and the square root alone stays infinite at 0.
 """
 
-import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow import raw_ops as raw
 
@@ -17,7 +17,6 @@ from gradients.ops._common import (
     constant,
     equals,
     real_part,
-    total,
     unbroadcast,
     where,
 )
@@ -29,8 +28,8 @@ _NAN_DISTANCE = "NaN under a square root at 0"
 def _may_be_infinite(grad: tf.Tensor) -> bool:
     if not grad.dtype.is_floating:
         return False
-    # One pass that writes nothing is cheaper than the masks that it nearly always saves.
-    return not tf.executing_eagerly() or not math.isfinite(total(grad).numpy())
+    # One test is cheaper than the masks that it nearly always saves.
+    return not tf.executing_eagerly() or not np.isfinite(np.asarray(grad)).all()
 
 
 def _without_infinities(grad: tf.Tensor, at: tf.Tensor) -> tf.Tensor:

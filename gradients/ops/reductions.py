@@ -34,7 +34,7 @@ class _Segments:
 
     def __init__(self, forward: Forward, grad: tf.Tensor) -> None:
         self._ids = forward.inputs[1]
-        self._count = raw.Shape(input=grad)[0]
+        self._count = tf.convert_to_tensor(grad.shape[0] or raw.Shape(input=grad)[0])
         self._may_drop = forward.type.startswith("Unsorted") or forward.type.endswith("V2")
         self._no_gradients = [None] * (len(forward.inputs) - 1)
         if self._may_drop:  # Elements whose id is out of range read an extra row of zeros.

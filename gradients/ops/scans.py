@@ -4,6 +4,7 @@ Both gradients are a linear recurrence. Solving it as a bidiagonal system takes 
 division, and the solver has gradients of its own, so zeros are no special case at any order.
 """
 
+import math
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -22,7 +23,8 @@ def cumprod(forward: Forward, grad: tf.Tensor) -> list[tf.Tensor | None]:
 
     def of_rows(x: tf.Tensor, grad: tf.Tensor) -> tf.Tensor:
         x = conjugate(x)
-        return raw.Cumprod(x=x, axis=1, exclusive=True) * _suffix_sums(grad, _next(x))
+        before = raw.Cumprod(x=x, axis=1, exclusive=True)
+        return raw.Mul(x=before, y=_suffix_sums(grad, _next(x)))
 
     return [_along_axis(forward, grad, of_rows), None]
 
@@ -55,33 +57,47 @@ def _along_axis(
 ) -> tf.Tensor:
     """Apply the gradient of an inclusive, forward scan of a matrix's rows to any scan."""
     x, axis = forward.inputs
-    shape = raw.Shape(input=x)
-    axis = cast(axis, tf.int32) % raw.Rank(input=x)
-    before, length = raw.Prod(input=shape[:axis], axis=0), shape[axis]
-    after = raw.Prod(input=shape[axis + 1 :], axis=0)
+    number, shape = tf.get_static_value(axis), x.shape
+    if number is not None and shape.is_fully_defined():
+        number %= shape.rank
+        before, length, after = (
+            math.prod(shape[:number]),
+            shape[number],
+            math.prod(shape[number + 1 :]),
+        )
+    else:
+        shape, axis = raw.Shape(input=x), cast(axis, tf.int32) % raw.Rank(input=x)
+        before, length = raw.Prod(input=shape[:axis], axis=0), shape[axis]
+        after = raw.Prod(input=shape[axis + 1 :], axis=0)
+    is_last_axis = isinstance(after, int) and after == 1
     dtype = tf.float32 if x.dtype.size == 2 else x.dtype  # The solver has no 16-bit kernels.
 
     def oriented(rows: tf.Tensor) -> tf.Tensor:
         return raw.ReverseV2(tensor=rows, axis=[1]) if forward.attr("reverse") else rows
 
     def as_rows(tensor: tf.Tensor) -> tf.Tensor:
-        block = raw.Reshape(tensor=cast(tensor, dtype), shape=[before, length, after])
-        block = raw.Transpose(x=block, perm=[0, 2, 1])
+        block = cast(tensor, dtype)
+        if not is_last_axis:
+            block = raw.Reshape(tensor=block, shape=[before, length, after])
+            block = raw.Transpose(x=block, perm=[0, 2, 1])
         return oriented(raw.Reshape(tensor=block, shape=[before * after, length]))
 
     upstream = _next(as_rows(grad)) if forward.attr("exclusive") else as_rows(grad)
     rows = oriented(of_rows(as_rows(x), upstream, *map(as_rows, more)))
-    block = raw.Transpose(x=raw.Reshape(tensor=rows, shape=[before, after, length]), perm=[0, 2, 1])
-    return cast(raw.Reshape(tensor=block, shape=shape), x.dtype)
+    if not is_last_axis:
+        rows = raw.Reshape(tensor=rows, shape=[before, after, length])
+        rows = raw.Transpose(x=rows, perm=[0, 2, 1])
+    return cast(raw.Reshape(tensor=rows, shape=shape), x.dtype)
 
 
 def _next(rows: tf.Tensor) -> tf.Tensor:
-    return raw.Pad(input=rows, paddings=[[0, 0], [0, 1]])[:, 1:]
+    padded = raw.Pad(input=rows, paddings=[[0, 0], [0, 1]])
+    return raw.Slice(input=padded, begin=[0, 1], size=[-1, -1])
 
 
 def _suffix_sums(terms: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
     """Solve ``s[i] = terms[i] + factors[i] s[i + 1]`` in each row."""
-    bands = [-factors, raw.OnesLike(x=factors), raw.ZerosLike(x=factors)]
+    bands = [raw.Neg(x=factors), raw.OnesLike(x=factors), raw.ZerosLike(x=factors)]
     sums = raw.TridiagonalSolve(
         diagonals=raw.Pack(values=bands, axis=1),
         rhs=raw.ExpandDims(input=terms, axis=2),

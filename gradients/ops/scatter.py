@@ -8,6 +8,7 @@ from tensorflow import raw_ops as raw
 from gradients.ops._common import constant, take_rows, where, with_rank_of
 from gradients.registry import Forward, gradient
 
+_FEW_INDICES = 512  # Python compares so many sooner than it starts the ops that would.
 _IGNORED = 'raises for an index that `bad_indices_policy="IGNORE"` skips'
 
 
@@ -62,10 +63,17 @@ def scatter_update(forward: Forward, grad: tf.Tensor) -> list[tf.Tensor | None]:
         dx = raw.TensorScatterUpdate(tensor=grad, indices=indices, updates=zeros, **policy)
     if forward.needs(2):
         dupdates = raw.GatherNd(params=grad, indices=indices, **policy)
-        if indices.shape[:-1].num_elements() != 1:
+        if _may_repeat(indices):
             last = with_rank_of(_is_last(indices, raw.Shape(input=grad), policy), dupdates)
             dupdates = raw.SelectV2(condition=last, t=dupdates, e=constant(0, grad))
     return [dx, None, dupdates]
+
+
+def _may_repeat(indices: tf.Tensor) -> bool:
+    count = indices.shape[:-1].num_elements()
+    if tf.executing_eagerly() and 0 < count <= _FEW_INDICES:
+        return len({row.tobytes() for row in indices.numpy().reshape(count, -1)}) < count
+    return count != 1
 
 
 def _is_last(indices: tf.Tensor, shape: tf.Tensor, policy: dict[str, str]) -> tf.Tensor:

@@ -33,6 +33,9 @@ def is_fault(verdict):
 
 
 def failure_of(case, backend):
+    lengths = (size for results in case.expected for array in results for size in array.shape)
+    if backend.needs.fixed_shapes and max(lengths, default=0) > _CAPACITY:
+        return f"{REFUSED}: it needs a larger capacity"
     if case.is_padded and backend.needs.fixed_shapes:
         return FAILS_ON_PADDED
     return FAILS_ON_EMPTY if case.has_empty else FAILS

@@ -34,6 +34,8 @@ STRUCTURE = (
 )
 SIMPLIFY = ("prune", "infer-shapes", "fold-constants", "cse", "prune")
 LOWER_LISTS = ("forward-list-values", "prune", "lower-tensor-lists")
+# For a consumer that copies a tensor in order to change it.
+LOWER_LISTS_IN_LINEAR_TIME = ("carry-recent-elements", "appends-to-lists", *LOWER_LISTS)
 _CUDNN_OPS = "CudnnRNN,CudnnRNNV2,CudnnRNNV3"
 # These make lists, so they come early.
 UNFUSE_CUDNN = f"lower-ops{{ops={_CUDNN_OPS}}}"

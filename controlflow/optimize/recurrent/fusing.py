@@ -13,7 +13,7 @@ from controlflow.optimize.recurrent.masks import Mask, Places, spread, unmasked_
 from controlflow.optimize.region_pass import UNROLLED, Analyses, RegionPass, is_plain
 from controlflow.optimize.step_work import StepWork
 from controlflow.optimize.vectorize_maps import filled_list, replace_list
-from tfx_passes.ir import Builder, Loop, Module, Value, loops_in
+from tfx_passes.ir import Builder, Loop, Module, Value
 from tfx_passes.rewriting.context import Context
 from tfx_passes.rules import splice
 
@@ -44,19 +44,14 @@ class FuseCells(RegionPass[Loop]):
     def run_cell(self, run: Run, work: StepWork, module: Module) -> list[Value]:
         """Each state after every step."""
 
-    def run(self, module: Module, context: Context) -> None:
-        loops = (loop for function in module.editable_functions() for loop in loops_in(function))
-        if context.target is None or any(map(self._endings, loops)):
-            super().run(module, context)
+    def looks_at(self, loop: Loop) -> bool:
+        return bool(self._endings(loop))
 
     def _endings(self, loop: Loop) -> list[Ending]:
         found = [] if UNROLLED in loop.node.attrs else endings(loop.body)
         return [ending for ending in found if ending.kind in self.kinds]
 
     def rewrite(self, loop: Loop, analyses: Analyses, context: Context) -> None:
-        found = self._endings(loop)
-        if not found:
-            return
         trips = Trips(loop, analyses)
         if trips.static == 0:
             return
@@ -64,7 +59,7 @@ class FuseCells(RegionPass[Loop]):
             context.declined(loop.node, "its number of steps is not known before it starts")
             return
         work = StepWork(trips, analyses)
-        for ending in found:
+        for ending in self._endings(loop):
             try:
                 cell = Matcher(work, analyses.shapes).match(ending)
                 self.check(cell, loop, analyses)

@@ -9,7 +9,7 @@ from tfx_passes.backends.onnx.legality import LEGALITY
 from tfx_passes.backends.onnx.runtime import ONNXRUNTIME
 from tfx_passes.backends.pieces import (
     CASES,
-    LOWER_LISTS,
+    LOWER_LISTS_IN_LINEAR_TIME,
     LOWER_OPS,
     TENSOR_LISTS,
     TF1_CONTROL_FLOW,
@@ -34,7 +34,7 @@ ONNX = Backend(
     (
         *FREEZE_FOR_CONVERTER,
         "expose-lstm-to-onnx",
-        *LOWER_LISTS,
+        *LOWER_LISTS_IN_LINEAR_TIME,
         "case-to-if",
         "separate-draws",
         *LOWER_OPS,

@@ -3,7 +3,7 @@
 from tfx_passes.backends.backend import Backend
 from tfx_passes.backends.pieces import (
     CASES,
-    LOWER_LISTS,
+    LOWER_LISTS_IN_LINEAR_TIME,
     LOWER_OPS,
     TENSOR_LISTS,
     TF1_CONTROL_FLOW,
@@ -24,7 +24,7 @@ TFLITE = Backend(
     (
         *FREEZE_FOR_CONVERTER,
         "nchw-to-nhwc",
-        *LOWER_LISTS,
+        *LOWER_LISTS_IN_LINEAR_TIME,
         "case-to-if",
         "sink-constants",
         *LOWER_OPS,

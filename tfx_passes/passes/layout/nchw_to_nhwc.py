@@ -33,8 +33,8 @@ class NchwToNhwc(Pass):
     name = "nchw-to-nhwc"
 
     def run(self, module: Module, context: Context) -> None:
-        nodes = (node for function in module.editable_functions() for node in function.nodes)
-        if not any(node.op == "Transpose" or why_left(node) for node in nodes):
+        everything = (node for function in module.editable_functions() for node in function.nodes)
+        if not any(node.op == "Transpose" or why_left(node) for node in everything):
             structured_functions(module, context)
             return
         old = [f for f in module.editable_functions() if has_v1_control_flow(f)]

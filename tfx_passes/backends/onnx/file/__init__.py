@@ -5,7 +5,7 @@ from tfx_passes.backends.onnx import ONNX
 from tfx_passes.backends.onnx.file.legality import LEGALITY
 from tfx_passes.backends.onnx.file.serialize import OPSET, write_onnx
 from tfx_passes.backends.onnx.runtime import ONNXRUNTIME_ON_FILE
-from tfx_passes.backends.pieces import FILE_ADVICE, LOWER_LISTS, LOWER_OPS_FOR_FILE
+from tfx_passes.backends.pieces import FILE_ADVICE, LOWER_LISTS_IN_LINEAR_TIME, LOWER_OPS_FOR_FILE
 from tfx_passes.backends.tensorflow.frozen import FREEZE_FOR_CONVERTER
 from tfx_passes.ops.int8 import LAYER_OPS
 from tfx_passes.rewriting.context import Needs
@@ -17,7 +17,7 @@ ONNX_FILE = Backend(
         *FREEZE_FOR_CONVERTER,
         "nchw-to-nhwc",
         "fuse-cells-for-onnx",
-        *LOWER_LISTS,
+        *LOWER_LISTS_IN_LINEAR_TIME,
         "case-to-if",
         "separate-draws",
         "sink-constants",

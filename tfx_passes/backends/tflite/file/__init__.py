@@ -1,7 +1,7 @@
 """What ``convert`` does for a ``.tflite`` file."""
 
 from tfx_passes.backends.backend import Backend
-from tfx_passes.backends.pieces import FILE_ADVICE, LOWER_LISTS, LOWER_OPS_FOR_FILE
+from tfx_passes.backends.pieces import FILE_ADVICE, LOWER_LISTS_IN_LINEAR_TIME, LOWER_OPS_FOR_FILE
 from tfx_passes.backends.tensorflow.frozen import FREEZE_FOR_CONVERTER
 from tfx_passes.backends.tflite import TFLITE
 from tfx_passes.backends.tflite.file.legality import LEGALITY
@@ -18,7 +18,7 @@ TFLITE_FILE = Backend(
         "nchw-to-nhwc",
         "fold-batch-norms",
         "block-cells-for-litert",
-        *LOWER_LISTS,
+        *LOWER_LISTS_IN_LINEAR_TIME,
         "case-to-if",
         "sink-constants",
         *LOWER_OPS_FOR_FILE,
