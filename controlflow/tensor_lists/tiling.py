@@ -21,11 +21,13 @@ from tfx_passes.rules import splice
 
 _TILE_BYTES = 64 * 1024
 _TILE_ROWS = (8, 32)
-_TILES_PER_BLOCK = 8
+# How many pieces each further loop joins. For wide rows, one more loop costs less than it saves.
+_LEVELS, _WIDE_LEVELS = (8,), (4, 8)
+_WIDE_BYTES = 4096
 
 
 def collect_in_tiles(loop: Loop, streams: Sequence[Stream], consumer: Consumer) -> None:
-    widest = max(row_bytes(stream.shape, stream.element.output.dtype) for stream in streams)
+    widest = max(map(_row_bytes, streams))
     tile_rows = min(max(_TILE_BYTES // max(widest, 1), _TILE_ROWS[0]), _TILE_ROWS[1])
     outside = Builder(loop.node.function, loop.node.name)
     prepend_counter(loop, tile_rows)
@@ -42,10 +44,13 @@ def collect_in_tiles(loop: Loop, streams: Sequence[Stream], consumer: Consumer) 
             restarted.append(slots[-1])
     loop, inner = repeat_until_done(loop, restarted)
 
-    pieces = [inner.node.outputs[slot] for slot in slots]
-    prepend_counter(loop, _TILES_PER_BLOCK)
-    slots = [_add_concatenation(loop, piece) for piece in pieces]
-    loop, inner = repeat_until_done(loop, [0, 1, *slots])
+    known = (stream for stream in streams if stream.shape.is_fully_defined())
+    is_wide = any(_row_bytes(stream) >= _WIDE_BYTES for stream in known)
+    for count in _WIDE_LEVELS if is_wide else _LEVELS:
+        pieces = [inner.node.outputs[slot] for slot in slots]
+        prepend_counter(loop, count)
+        slots = [_add_concatenation(loop, piece) for piece in pieces]
+        loop, inner = repeat_until_done(loop, [0, 1, *slots])
 
     pieces = [inner.node.outputs[slot] for slot in slots]
     prepend_counter(loop)
@@ -56,6 +61,10 @@ def collect_in_tiles(loop: Loop, streams: Sequence[Stream], consumer: Consumer) 
         else:
             rows = outside.op("Reshape", flat, outside.constant([-1, *stream.shape[1:]]))
         stream.finish(rows)
+
+
+def _row_bytes(stream: Stream) -> int:
+    return row_bytes(stream.shape, stream.element.output.dtype)
 
 
 def _add_tile(loop: Loop, stream: Stream, tile_rows: int, consumer: Consumer) -> int:

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfx_passes
 from tests.backends.models import MODELS, network, save_network
 from tests.converting.support import assert_close, both_endings, opened, ops_in
-from tests.support import f32, i32, needs_newest, normal, save
+from tests.support import f32, i32, normal, save
 from tfx_passes import RefusedError, UsageError
 from tfx_passes.checking.consumers import open_model
 
@@ -102,7 +102,6 @@ def converted_ops(tmp_path, ending, spec, *stack):
     return ops_in(tmp_path / f"out{ending}")
 
 
-@needs_newest("write GELU with erf")
 def test_tflite_gets_one_op_for_a_layer(tmp_path):
     stack = layers.Conv2D(4, 3), layers.BatchNormalization(), layers.Dense(5, activation="gelu")
     ops = converted_ops(tmp_path, ".tflite", f32(None, 6, 6, 3), *stack)
@@ -174,10 +173,27 @@ def test_a_large_generated_constant_is_not_stored_and_keeps_its_nan(tmp_path, en
     assert np.isnan(opened(tmp_path / f"out{ending}")(x=np.array(1, np.float32))["y"]).all()
 
 
-@needs_newest("write GELU with erf")
-@pytest.mark.parametrize("approximate", [False, True])
-def test_tflite_gets_its_own_gelu(tmp_path, approximate):
-    source = save(tmp_path / "in", lambda x: {"y": tf.nn.gelu(x, approximate)}, x=f32(None))
+GELUS = [
+    tf.nn.gelu,
+    lambda x: tf.nn.gelu(x, approximate=True),
+    lambda x: 0.5 * x * (1 + tf.math.erf(x / 2**0.5)),
+    lambda x: x * (0.5 * (tf.math.erf(x * 0.5**0.5) + 1)),
+    lambda x: x * (0.5 * (1 + tf.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))),
+]
+
+
+def test_an_erf_that_is_used_beside_a_gelu_is_lowered(tmp_path):
+    def serve(x):
+        erf = tf.math.erf(x / 2**0.5)
+        return {"y": 0.5 * x * (1 + erf), "erf": erf}
+
+    tfx_passes.convert(save(tmp_path / "in", serve, x=f32(None)), tmp_path / "out.tflite")
+    assert not ops_in(tmp_path / "out.tflite")["GELU"]
+
+
+@pytest.mark.parametrize("gelu", GELUS)
+def test_tflite_gets_its_own_gelu(tmp_path, gelu):
+    source = save(tmp_path / "in", lambda x: {"y": gelu(x)}, x=f32(None))
     x = np.float32([np.nan, np.inf, -1e30, 1e30, -9, -1, 0, 0.5, 4])
     tfx_passes.convert(source, tmp_path / "out.tflite", inputs={"x": x})
     assert ops_in(tmp_path / "out.tflite") == {"GELU": 1}

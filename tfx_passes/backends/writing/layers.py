@@ -26,16 +26,48 @@ def _has_one_user(node: Node) -> bool:
     return len(node.output.users) == 1
 
 
-_ERFC = Op("Erfc", Op("Mul", Op("Neg", "x"), _number(math.sqrt(0.5))), where=_has_one_user)
-# As `tf.nn.gelu` writes it.
-GELU = Op("Mul", Op("Mul", _number(0.5), "x"), _ERFC, where=_is_single)
+def _half_of_x_times(share: Op) -> list[Op]:
+    half = _number(0.5)
+    return [
+        Op("Mul", Op("Mul", half, "x"), share, where=_is_single),
+        Op("Mul", "x", Op("Mul", half, share, where=_has_one_user), where=_is_single),
+    ]
+
+
+def _one_plus(term: Op) -> Op:
+    return Op(ADDS, _number(1), term, where=_has_one_user)
+
+
+_ERFC = Op(
+    "Erfc", Op("Mul", Op("Neg", "x"), _number(math.sqrt(0.5))), name="function", where=_has_one_user
+)
+_ERFS = [
+    Op("Erf", scaled, name="function", where=_has_one_user)
+    for scaled in (
+        Op("RealDiv", "x", _number(math.sqrt(2))),
+        Op("Mul", "x", _number(math.sqrt(0.5))),
+    )
+]
+# As the releases of `tf.nn.gelu` write it, and as people do.
+GELUS = [gelu for share in (_ERFC, *map(_one_plus, _ERFS)) for gelu in _half_of_x_times(share)]
 _CUBIC = Op(ADDS, "x", Op("Mul", _number(0.044715), Op("Pow", "x", _number(3))))
-_TANH = Op("Tanh", Op("Mul", _number(math.sqrt(2 / math.pi)), _CUBIC))
-TANH_GELU = Op("Mul", Op("Mul", _number(0.5), "x"), Op(ADDS, _number(1), _TANH), where=_is_single)
+TANH_GELUS = _half_of_x_times(
+    _one_plus(Op("Tanh", Op("Mul", _number(math.sqrt(2 / math.pi)), _CUBIC)))
+)
+_STEPS_TO_GELU = 3
 
 
-def is_outside_gelu(erfc: Node) -> bool:
-    return not any(GELU.match(user) for user in erfc.output.users)
+def is_outside_gelu(node: Node) -> bool:
+    """For an Erf or an Erfc."""
+    last = node
+    for _ in range(_STEPS_TO_GELU):
+        if len(last.outputs) != 1 or not _has_one_user(last):
+            break
+        (last,) = last.output.users
+        names = next(filter(None, (gelu.match(last) for gelu in GELUS)), None)
+        if names and names["function"].node is node:
+            return False
+    return True
 
 
 def _over_last_axis(operand: Op | str, name: str | None = None) -> Op:

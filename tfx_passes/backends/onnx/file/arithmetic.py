@@ -17,7 +17,7 @@ from tfx_passes.backends.onnx.file.emitters import (
     vector,
 )
 from tfx_passes.backends.writing.blocks import Block, Wire
-from tfx_passes.backends.writing.layers import GELU, LAYER_NORMS
+from tfx_passes.backends.writing.layers import GELUS, LAYER_NORMS
 from tfx_passes.ir import Node
 from tfx_passes.ops import traits
 
@@ -178,8 +178,8 @@ def _range(block: Block, node: Node, *limits: Wire) -> Wire:
     return block.add("Range", *(scalar(block, limit) for limit in limits))
 
 
-@fuses(GELU)
-def _gelu(block: Block, node: Node, x: Wire) -> Wire:
+@fuses(*GELUS)
+def _gelu(block: Block, node: Node, x: Wire, **_: Wire) -> Wire:
     """In the form that onnxruntime fuses."""
     root, one, half = (Wire.of(number, x.dtype) for number in (math.sqrt(2), 1, 0.5))
     share = block.add("Add", block.add("Erf", block.add("Div", x, root)), one)

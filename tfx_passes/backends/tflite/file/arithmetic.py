@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfx_passes.backends.tflite.file.emitters import builtin, emits, fuses, shape_of
 from tfx_passes.backends.writing.blocks import Block, Wire
-from tfx_passes.backends.writing.layers import GELU, TANH_GELU
+from tfx_passes.backends.writing.layers import GELUS, TANH_GELUS
 from tfx_passes.ir import Node
 from tfx_passes.ops import traits
 from tfx_passes.rewriting.patterns import Op
@@ -116,11 +116,11 @@ def _spectrum(block: Block, node: Node, x: Wire, length: Wire) -> Wire:
     return block.add("SQUEEZE", spectra, squeezeDims=[len(result) - 1])
 
 
-@fuses(TANH_GELU)
+@fuses(*TANH_GELUS)
 def _approximate_gelu(block: Block, node: Node, x: Wire, **_: Wire) -> Wire:
     return block.add("GELU", x, approximate=True)
 
 
-@fuses(GELU)
-def _gelu(block: Block, node: Node, x: Wire) -> Wire:
+@fuses(*GELUS)
+def _gelu(block: Block, node: Node, x: Wire, **_: Wire) -> Wire:
     return block.add("GELU", x, approximate=False)

@@ -50,7 +50,7 @@ FILE_FAULTS.add("Maximum Minimum", "passes over NaN", _gains_axes_from_a_bound, 
 FILE_FAULTS.distrusts(
     " ".join(EMITTERS.by_op.keys() - {"Bitcast", *RESHAPES, *SHAPE_QUERIES}), "T=float16"
 )
-FILE_FAULTS.add("Erfc", "has this op only as part of a GELU", is_outside_gelu)
+FILE_FAULTS.add("Erf Erfc", "has this op only as part of a GELU", is_outside_gelu)
 FILE_FAULTS.add("StridedSlice", "misplaces a new axis", lambda node: node.attrs["new_axis_mask"])
 FILE_FAULTS.distrusts("ConcatV2 GatherV2", "fed=axis")
 FILE_FAULTS.distrusts("Conv2DBackpropInput", "dilations=many padding=EXPLICIT")
@@ -65,6 +65,7 @@ LEGALITY = dataclasses.replace(
     CONVERTER_LEGALITY,
     shown=read_table(measured.TABLE),
     faults=FILE_FAULTS,
+    tested_apart=CONVERTER_LEGALITY.tested_apart | {"Erf"},
     newer={},
     in_int8=frozenset({ROUNDING, "ResizeBilinear"}),
 )
