@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfx_passes.analysis.ranges import range_of
 from tfx_passes.backends.legality import shared_faults as shared
 from tfx_passes.backends.tflite.faults import FAULTS, KERNELS
-from tfx_passes.backends.writing.layers import TANH_GELU
+from tfx_passes.backends.writing.layers import is_outside_gelu
 from tfx_passes.ir import Node
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.tensors import clip, has_channels_last, is_float, masked, same_op
@@ -148,22 +148,13 @@ def tap_by_tap(x: tf.Tensor, kernel: tf.Tensor, attrs: AttrKey) -> tf.Tensor:
     return functools.reduce(tf.add, (tap * weights[number] for number, tap in enumerate(taps)))
 
 
-def _is_in_gelu(power: Node) -> bool:
-    node = power
-    for _ in range(6):  # The ops from the cube to the result.
-        if len(node.outputs) != 1 or len(node.output.users) != 1:
-            return False
-        (node,) = node.output.users
-    return TANH_GELU.match(node) is not None
-
-
 def _runs_without_xnnpack(node: Node) -> bool:
     """LiteRT's own kernels cut their results off at the largest finite numbers."""
     if not _is_computed_late(node):
         return False
     if node.op.startswith("BatchMatMul") and (node.inputs[1].shape.rank or 0) > 2:
         return False
-    if node.op == "Pow" and _is_in_gelu(node):  # That becomes one op.
+    if node.op == "Pow" and not is_outside_gelu(node):  # That becomes one op.
         return False
     has_weights = "MatMul" in node.op or node.op in ("Conv2D", "DepthwiseConv2dNative")
     return not (has_weights and shared.is_folded(node.inputs[1]))

@@ -50,21 +50,21 @@ _ERFS = [
 ]
 # As the releases of `tf.nn.gelu` write it, and as people do.
 GELUS = [gelu for share in (_ERFC, *map(_one_plus, _ERFS)) for gelu in _half_of_x_times(share)]
-_CUBIC = Op(ADDS, "x", Op("Mul", _number(0.044715), Op("Pow", "x", _number(3))))
+_CUBIC = Op(ADDS, "x", Op("Mul", _number(0.044715), Op("Pow", "x", _number(3), name="function")))
 TANH_GELUS = _half_of_x_times(
     _one_plus(Op("Tanh", Op("Mul", _number(math.sqrt(2 / math.pi)), _CUBIC)))
 )
-_STEPS_TO_GELU = 3
+_STEPS_TO_GELU = 7
 
 
 def is_outside_gelu(node: Node) -> bool:
-    """For an Erf or an Erfc."""
+    """For an Erf, an Erfc or a Pow."""
     last = node
     for _ in range(_STEPS_TO_GELU):
         if len(last.outputs) != 1 or not _has_one_user(last):
             break
         (last,) = last.output.users
-        names = next(filter(None, (gelu.match(last) for gelu in GELUS)), None)
+        names = next(filter(None, (gelu.match(last) for gelu in GELUS + TANH_GELUS)), None)
         if names and names["function"].node is node:
             return False
     return True
