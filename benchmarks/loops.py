@@ -72,9 +72,26 @@ def measure(name: str, folder: Path) -> float:
     return before / after
 
 
+def in_fit(kind: type[layers.Layer]) -> None:
+    x, runs = np.random.default_rng(0).standard_normal([32, STEPS, 64], np.float32), []
+    for settings in ({"passes": []}, {"target": "tf"}, {"passes": "fuse-lstm", "target": "tf"}):
+        model = keras.Sequential([keras.Input([STEPS, 64]), kind(128), layers.Dense(1)])
+        model.compile("sgd", "mse")
+        runs.append(functools.partial(model.fit, x, x[:, 0, :1], batch_size=4, verbose=0))
+        with tfx_passes.hooks.rewriting(**settings):
+            runs[-1]()
+    before, after, fused = medians(runs, 7)
+    print(
+        f"{kind.__name__} in fit, batch 4: {before / 8 * 1e3:.1f} ms a step, {before / after:.2f}x "
+        f"faster under target tf, {before / fused:.2f}x with fuse-lstm too"
+    )
+
+
 if __name__ == "__main__":
     ratios = []
     for chosen in sys.argv[1:] or MODELS:
         with tempfile.TemporaryDirectory() as scratch:
             ratios.append(measure(chosen, Path(scratch)))
     print(f"geometric mean: {statistics.geometric_mean(ratios):.2f}x")
+    for each in () if sys.argv[1:] else (layers.LSTM, layers.GRU):
+        in_fit(each)

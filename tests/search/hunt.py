@@ -3,7 +3,7 @@
 import functools
 import random
 
-from tests.search import functions, regions, slopes, trial
+from tests.search import functions, regions, sequences, slopes, trial
 from tests.search.chains import draw_chain
 from tests.search.ops import all_recipes, op_case
 from tests.search.trial import ROUTES
@@ -43,8 +43,13 @@ def case_of(target, seed, op=None):
             regions.repeated_results,
             regions.growing_prefix,
             regions.by_counter,
+            sequences.recurrent,
+            sequences.read_while_written,
+            sequences.appending,
         ]
-        weights = [1, 1, 6, 2] if ROUTES[target].needs.fixed_shapes else [3, 2, 2, 1]
+        weights = (
+            [1, 1, 6, 2, 1, 1, 1] if ROUTES[target].needs.fixed_shapes else [3, 2, 2, 1, 2, 1, 1]
+        )
         return rng.choices(draws, weights)[0](seed)
     op = op or rng.choice(ops_of(target, kind))
     is_counted = ROUTES[target].needs.fixed_shapes and kind == "op" and rng.random() < 0.15
