@@ -151,6 +151,15 @@ def test_weights_that_can_change_are_declined(name):
     testing.assert_declines(name, run, CALLS[0], signature=SIGNATURE, reason="is not constant")
 
 
+@both_passes
+def test_weights_that_are_passed_to_the_loop(name):
+    def run(x, h):
+        w, r = tf.constant(W[:, :2]), tf.constant(R[:, :2])
+        return by_hand(lambda x, h: tf.tanh(x @ w + h @ r))(x, h)
+
+    testing.assert_fires(name, run, *CALLS, signature=SIGNATURE, atol=1e-5)
+
+
 def test_onnx_declines_weights_that_could_overflow():
     run = by_hand(lambda x, h: tf.tanh(x @ W[:, :2] + h @ (1e30 * R[:, :2])))
     testing.assert_declines(PASSES[".onnx"], run, CALLS[0], signature=SIGNATURE, reason="huge")

@@ -9,7 +9,7 @@ from controlflow.optimize.recurrent.cells import Cell, Kind
 from controlflow.optimize.recurrent.gates import NoCellError, joined, total_of
 from controlflow.optimize.region_pass import UNROLLED
 from tfx_passes._tf_private import eager_mode
-from tfx_passes.ir import Builder, Value, loops_in
+from tfx_passes.ir import Builder, Loop, Value, loops_in
 from tfx_passes.rules import splice
 
 # XNNPACK splits and joins at most this many tensors in one op.
@@ -42,11 +42,13 @@ class Weights(NamedTuple):
         )
 
 
-def constant_weights(cell: Cell) -> Weights:
+def constant_weights(cell: Cell, loop: Loop) -> Weights:
     """Raises ``NoCellError`` if they are not constant."""
 
+    operands = dict(zip(loop.body.params, loop.operands, strict=True))
+
     def array(value: Value) -> tf.Tensor:
-        if not (constant := value.constant()):
+        if not (constant := operands.get(value.source(), value).constant()):
             raise NoCellError(f"its weight {value.node.name!r} is not constant")
         return tf.constant(constant.numpy())
 

@@ -44,12 +44,14 @@ class FuseCellsForOnnx(FuseCells):
     gives_last_c_only = True
 
     def check(self, cell: Cell, loop: Loop, analyses: Analyses) -> None:
-        if not all(np.abs(array).max() < LARGEST_WEIGHT for array in constant_weights(cell)):
+        if not all(np.abs(array).max() < LARGEST_WEIGHT for array in constant_weights(cell, loop)):
             raise NoCellError("it has weights that are huge or NaN")
 
     def run_cell(self, run: Run, work: StepWork, module: Module) -> list[Value]:
         form, builder = Form.of(run.cell), run.builder
-        w, r, *biases = (_reordered(array, form).T[None] for array in constant_weights(run.cell))
+        w, r, *biases = (
+            _reordered(array, form).T[None] for array in constant_weights(run.cell, work.loop)
+        )
         constants = map(builder.constant, (w, r, np.concatenate(biases, 1)))
         lengths = run.lengths or splice(builder, _full_lengths, run.x)
         operands = [run.x, *constants, lengths, *run.states]

@@ -35,10 +35,10 @@ class BlockCellsForLitert(FuseCells):
     name = "block-cells-for-litert"
 
     def check(self, cell: Cell, loop: Loop, analyses: Analyses) -> None:
-        constant_weights(cell)
+        constant_weights(cell, loop)
 
     def run_cell(self, run: Run, work: StepWork, module: Module) -> list[Value]:
-        arrays, steps = constant_weights(run.cell), run.x.shape[0]
+        arrays, steps = constant_weights(run.cell, work.loop), run.x.shape[0]
         most = max(min(_MOST_BYTES // arrays.of_state.nbytes, steps or _BLOCKS[0]), 1)
         block = next(block for block in _BLOCKS if block <= most)
         form = Form.of(run.cell)
