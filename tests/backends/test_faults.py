@@ -569,6 +569,27 @@ FAULTS = {
         [f32([inf, *[1] * 39])],
         [inf, 0],
     ),
+    "a quotient that float16 rounds to a whole number": (
+        ALL,
+        lambda x, y: tf.stack([x // y, tf.floor(x / y), tf.truncatediv(x, y)]),
+        [np.float16([41.44]), np.float16([0.882])],
+        [[47]] * 3,
+    ),
+    "an update of a slice whose size only the runtime works out": (
+        "onnx",
+        lambda x, i: raw.TensorStridedSliceUpdate(
+            input=x,
+            begin=[0, 0, i],
+            end=[0, 2, 0],
+            strides=[1, 3, -1],
+            value=-x[0, :1],
+            begin_mask=6,
+            shrink_axis_mask=1,
+            end_mask=4,
+        ),
+        [f32([[[1], [2]]]), i32(0)],
+        [[[-1], [2]]],
+    ),
     "GELU of a broadcast": (
         "tflite",
         lambda x: tf.nn.gelu(tf.broadcast_to(x, [2, 2])),

@@ -147,3 +147,21 @@ def ranges_from_start_on(
 ) -> list[tf.Tensor]:
     is_empty = (limits < starts) == (steps > 0)
     return same_op(op, attrs, [starts, tf.where(is_empty, starts, limits), steps])
+
+
+def _rounds_computed_halves(node: Node) -> bool:
+    x = node.inputs[0].source()
+    x = x.node.inputs[0].source() if x.node.op == "Cast" and x.dtype is tf.float32 else x
+    return x.dtype is tf.float16 and bool(x.node.inputs)
+
+
+KERNELS.distrusts("FloorDiv TruncateDiv", "T=float16")
+
+
+@KERNELS.avoids(
+    "Ceil Floor Rint Round", "skips the rounding to float16 before it", _rounds_computed_halves
+)
+def after_storing(x: tf.Tensor, op: str) -> tf.Tensor:
+    """onnxruntime computes a chain in float32, up to ops that only move entries."""
+    stored = tf.stack([tf.cast(x, tf.float16)] * 2)[0]
+    return getattr(tf.raw_ops, op)(x=tf.cast(stored, x.dtype))

@@ -175,7 +175,10 @@ def turned_factors(block: Block, node: Node, operands: Sequence[Wire]) -> list[W
 
 @emits("Range")
 def _range(block: Block, node: Node, *limits: Wire) -> Wire:
-    return block.add("Range", *(scalar(block, limit) for limit in limits))
+    """onnxruntime takes a size that it can work out ahead for an int64, also after a cast."""
+    dtype = node.output.dtype
+    wide = (indices(block, limit) if dtype is tf.int32 else limit for limit in limits)
+    return cast(block, block.add("Range", *(scalar(block, limit) for limit in wide)), dtype)
 
 
 @fuses(*GELUS)
