@@ -8,7 +8,7 @@ import tensorflow as tf
 import tfx_passes
 from tests.search import functions, hunt, trial
 from tests.search.workers import Journal
-from tests.support import f32, save
+from tests.support import f32, save, slow
 from tfx_passes.backends import BACKENDS
 from tfx_passes.formats.function.traced import TracedFunction
 from tfx_passes.manager import PassManager
@@ -16,7 +16,9 @@ from tfx_passes.pages.text import describe_model
 from tfx_passes.rewriting.options import Options
 
 
-@pytest.mark.parametrize("target", hunt.TARGETS)
+@pytest.mark.parametrize(
+    "target", [*(each for each in hunt.TARGETS if each != "onnx"), *slow(["onnx"])]
+)
 def test_a_sample_of_common_functions_comes_out_right(target):
     names = (
         "erf atan2 lgamma cumprod top_k segment_mean unsorted_segment_max gelu silu einsum inv "
@@ -37,7 +39,7 @@ def test_a_sample_of_common_functions_comes_out_right(target):
         assert set(verdicts) == {trial.OK}
 
 
-@pytest.mark.parametrize("target", [".tflite", "onnx", "xla"])
+@pytest.mark.parametrize("target", [".tflite", *slow(["onnx", "xla"])])
 def test_a_sample_of_applications_comes_out_right(target):
     wanted = re.compile(
         r"tf.nn.safe_embedding_lookup_sparse.*mean|ragged tf.(add|map_fn|ragged.cross_hashed)"

@@ -7,14 +7,19 @@ import tensorflow as tf
 
 import tfx_passes
 from tests.backends.models import MODELS
-from tests.support import f32, i32, normal, save
+from tests.support import f32, i32, normal, save, slow
 from tfx_passes.checking.consumers import open_model
 
 # No bound can be derived for these.
 NEED_CAPACITY = {"record_until_quiet", "strip_padding_and_pool", "permute"}
+# The stock converters take long over these. `test_files.py` has them in every run.
+LARGE = [
+    "convolutional_lstm", "exported_masked_gru_with_dropout", "gradient_of_a_branch_in_a_loop",
+    "lstm_saliency", "map_in_a_map",
+]  # fmt: skip
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*(name for name in MODELS if name not in LARGE), *slow(LARGE)])
 def test_every_target_computes_the_same(tmp_path, name):
     source = tmp_path / "source"
     feeds = MODELS[name](source)

@@ -11,7 +11,7 @@ from tests.converting.support import ops_in
 from tests.support import f32, normal, save
 from tfx_passes import testing
 from tfx_passes.checking.consumers import open_model
-from tfx_passes.ir import loops_in, regions_in
+from tfx_passes.ir import loops_in
 
 PASS = "expose-lstm-to-onnx"
 X = normal(5, 2, 3)
@@ -52,8 +52,7 @@ def through_onnx(tmp_path, source, *inputs):
 def test_moves_the_weights_out():
     outcome = testing.check(f"prune,{PASS},prune", handwritten(), (X,))
     assert outcome.report.passes[1].changes == {"LSTMs exposed": 1}
-    (branch,) = regions_in(outcome.module.graph)
-    body = loops_in(branch.functions[0])[0].body
+    body = loops_in(outcome.module.graph)[0].body
     assert {node.inputs[1] for node in body.nodes if node.op == "MatMul"} <= set(body.params)
 
 
@@ -91,5 +90,5 @@ def test_tf2onnx_makes_its_own_op_of_a_keras_lstm(tmp_path, monkeypatch, options
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", recording)
     with_nan = np.where(X > 1, np.nan, X)
-    assert through_onnx(tmp_path, source, X, with_nan, X[:0]) == 1
+    assert through_onnx(tmp_path, source, X, with_nan) == 1
     assert (ops["LSTM"], ops["Loop"]) == (1, 1)

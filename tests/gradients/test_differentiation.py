@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tfx_passes
 from tests.converting.support import both_endings, opened
-from tests.support import f32, i32, normal, save
+from tests.support import f32, i32, normal, save, slow
 from tfx_passes import RefusedError, UsageError
 from tfx_passes.checking.consumers import StatefulModel, open_model
 
@@ -34,7 +34,7 @@ def slopes(function, x, *others):
     return tape.gradient(y, [x, *others])
 
 
-@pytest.mark.parametrize("target", [None, "tf", "frozen", "tflite", "onnx", "xla"])
+@pytest.mark.parametrize("target", [None, "tf", "frozen", "tflite", "xla", *slow(["onnx"])])
 def test_the_saliency_of_an_rnn_goes_through_each_target(tmp_path, target):
     model, x, out = recurrent(), normal(2, 5, 3), tmp_path / "out"
     tfx_passes.transform_saved_model(exported(tmp_path / "in", model), out, SALIENCY, target)

@@ -54,9 +54,9 @@ def first_lowered(journal, op):
     return "no case was lowered"
 
 
-@pytest.mark.parametrize("part", [0, *slow(range(1, 6))])
+@pytest.mark.parametrize("part", [0, *slow(range(1, 18))])
 def test_each_lowering_has_the_values_and_gradients_of_its_op(part):
-    ops = sorted(all_lowerings().keys() - WITHOUT_RECIPE)[part::6]
+    ops = sorted(all_lowerings().keys() - WITHOUT_RECIPE)[part::18]
     verdicts = run_jobs(first_lowered, [(op,) for op in ops], 1)
     assert dict(zip(ops, verdicts, strict=True)) == dict.fromkeys(ops, trial.OK)
 

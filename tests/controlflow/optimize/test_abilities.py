@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import tfx_passes
 from tests.controlflow.optimize.programs import State, program
-from tests.support import f32, i32, normal, save
+from tests.support import f32, i32, normal, save, slow
 
 
 def slope(fn, x):
@@ -72,7 +72,7 @@ def test_a_stored_lstm(use, tmp_path):
     np.testing.assert_allclose(USES[use](after, x), USES[use](before, x), 1e-3, 1e-5)
 
 
-@pytest.mark.parametrize("use", ["second order", "forward mode"])
+@pytest.mark.parametrize("use", ["forward mode", *slow(["second order"])])
 def test_a_traced_lstm(use):
     layer = keras.layers.LSTM(4)
     layer.build((1, 10, 3))
@@ -81,7 +81,7 @@ def test_a_traced_lstm(use):
     np.testing.assert_allclose(USES[use](after, x), USES[use](layer, x), 1e-3, 1e-5)
 
 
-@pytest.mark.parametrize("use", ["a Jacobian", "second order", "XLA"])
+@pytest.mark.parametrize("use", ["second order", "XLA", *slow(["a Jacobian"])])
 def test_a_stored_loop_without_lists(use, tmp_path):
     def serve(x):
         def step(t, h):

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import tfx_passes
 from tests.controlflow.tensor_lists.programs import FEEDS, SPECS, Program
-from tests.support import save
+from tests.support import save, slow
 from tfx_passes import testing
 from tfx_passes.checking.consumers import open_model
 from tfx_passes.ops.lists import is_list_op
@@ -15,7 +15,7 @@ def traced(seed):
     return tf.function(lambda x, n: program(x, n), autograph=False)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [*range(6), *slow(range(6, 16))])
 def test_values_are_the_same_after_lowering(seed):
     calls = [tuple(feed.values()) for feed in FEEDS]
     outcome = testing.assert_fires(
@@ -24,7 +24,7 @@ def test_values_are_the_same_after_lowering(seed):
     assert not any(map(is_list_op, outcome.ops))
 
 
-@pytest.mark.parametrize("seed", [4, 7, 11, 13])
+@pytest.mark.parametrize("seed", [4, 7, *slow([11, 13])])
 @pytest.mark.parametrize("target", ["tflite", "onnx", "xla"])
 def test_values_are_the_same_in_the_consumer(tmp_path, target, seed):
     source = save(tmp_path / "in", traced(seed), **SPECS)

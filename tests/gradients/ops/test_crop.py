@@ -73,6 +73,7 @@ def test_patches_of_unknown_size(padding):
     assert_gradients(solid, normal(2, 3, 3, 4, 2), order=2, modes=("unknown_sizes",))
 
 
+@pytest.mark.slow
 def test_forward_over_forward_mode_keeps_the_term_of_images_and_boxes():
     def crop(images, boxes):
         return tf.image.crop_and_resize(images, boxes, [0], [2, 2])

@@ -49,9 +49,8 @@ class ExposeLstmToOnnx(RulePass):
 
     That op is many times faster than a loop, but tf2onnx checks neither the order of the gates
     nor which steps the loop takes. So only a loop for which it is right keeps its lists and has
-    its weights outside. onnxruntime's op turns NaN into numbers and crashes on an empty batch, so a
-    copy of the loop takes such inputs. Run it after `sink-constants` and before
-    `lower-tensor-lists`.
+    its weights outside. onnxruntime's op turns NaN into numbers, so a copy of the loop takes
+    inputs that are not finite. Run it after `sink-constants` and before `lower-tensor-lists`.
     """
 
     name = "expose-lstm-to-onnx"
@@ -69,7 +68,8 @@ class ExposeLstmToOnnx(RulePass):
             cell = cells[node]
             if not calls.is_private(cell.loop) or not _takes_every_step(cell, shapes, counting):
                 raise DeclineError("it is not one pass over its input; it stays a loop")
-            _expose(_branch_on_operands(cell))
+            _add_fallback(cell)
+            _expose(cell)
             return True
 
         yield Rule(Op(LOOP_OPS, where=cells.__contains__), expose, "LSTMs exposed")
@@ -174,8 +174,11 @@ def _takes_every_step(cell: Cell, shapes: Shapes, counting: Counting) -> bool:
     )
 
 
-def _branch_on_operands(cell: Cell) -> Cell:
-    """Put the loop and its lists on both sides of a branch. Return the cell for ordinary inputs."""
+def _add_fallback(cell: Cell) -> None:
+    """Take the results from a copy of the loop, unless its operands are finite.
+
+    The loop itself stays outside the branch, where tf2onnx can see that its weights are constant.
+    """
     loop, params = cell.loop, cell.loop.body.params
     held = (cell.read.inputs[0], cell.write.inputs[0], cell.weighted[-1].inputs[0], cell.step.c)
     source, target, h, c = (loop.operands[params.index(param)] for param in held)
@@ -184,35 +187,30 @@ def _branch_on_operands(cell: Cell) -> Cell:
     given = dict.fromkeys(v for node in nodes for v in node.inputs if v.node not in nodes)
     operands = [value for value in given if not value.constant()]
     results = [stack.output, *(v for v in loop.node.outputs if v.users.keys() - {stack})]
-    sides, copies = [Function(f"{loop.body.name}_{name}") for name in ("fused", "plain")], []
-    for side in sides:
-        values = {value: side.add_param_like(value) for value in operands}
-        values |= {v: Builder(side).constant(v.constant()) for v in given if v not in values}
-        cloner = Cloner(side, values)
-        for copy in cloner.clone(nodes):
-            copy.map_callees(deep_clone)
-            for before in [before for before in copy.controls if before.function is not side]:
-                copy.remove_control(before)
-        side.exit.set_inputs(map(Builder(side).identity, map(cloner.value, results)))
-        copies.append(cloner.nodes[loop.node])
-    copies[1].attrs[_FALLBACK] = True
+    fused, plain = (Function(f"{loop.body.name}_{name}") for name in ("fused", "plain"))
+    for value in (*operands, *results):
+        fused.add_param_like(value)
+        plain.add_param_like(value)
+    fused.exit.set_inputs(map(Builder(fused).identity, fused.params[len(operands) :]))
+    values = dict(zip(operands, plain.params, strict=False))
+    values |= {v: Builder(plain).constant(v.constant()) for v in given if v not in values}
+    cloner = Cloner(plain, values)
+    for copy in cloner.clone(nodes):
+        copy.map_callees(deep_clone)
+        for before in [before for before in copy.controls if before.function is not plain]:
+            copy.remove_control(before)
+    plain.exit.set_inputs(map(Builder(plain).identity, map(cloner.value, results)))
+    cloner.nodes[loop.node].attrs[_FALLBACK] = True
 
     builder = Builder.replacing(loop.node)
-    is_ordinary = splice(builder, _are_ordinary, source.node.inputs[0], h, c)
-    branch = builder.branch(is_ordinary, sides[0], sides[1], operands)
+    are_finite = splice(builder, _are_finite, source.node.inputs[0], h, c)
+    branch = builder.branch(are_finite, fused, plain, [*operands, *results])
     for old, new in zip(results, branch.outputs, strict=True):
-        old.replace_uses(new)
-    for node in (stack, loop.node):
-        node.add_controls([branch])
-        node.retire()
-    fused = _cell_of(Loop(copies[0]))
-    assert fused is not None
-    return fused
+        old.replace_uses(new, skip=[branch])
 
 
-def _are_ordinary(x: tf.Tensor, *states: tf.Tensor) -> tf.Tensor:
-    size = sum(tf.reduce_sum(tensor * tensor) for tensor in (x, *states))
-    return (size < tf.float32.max) & (tf.size(x) > 0)
+def _are_finite(*tensors: tf.Tensor) -> tf.Tensor:
+    return sum(tf.reduce_sum(tensor * tensor) for tensor in tensors) < tf.float32.max
 
 
 def _expose(cell: Cell) -> None:
