@@ -55,6 +55,12 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "an empty constant that widens a result": (
+        BOTH,
+        lambda x: tf.concat([x[x[:, 0] > 9], tf.zeros([0, 1])], 1),
+        [f32([[1, 2]])],
+        np.zeros([0, 3]),
+    ),
     "an einsum with a scalar": (
         BOTH,
         lambda x: raw.Einsum(inputs=[x, f32([2])], equation=",i->i"),

@@ -12,6 +12,7 @@ from tfx_passes.lowerings.segments import reduce_by_id
 from tfx_passes.lowerings.tensors import (
     along,
     is_integer,
+    known,
     rank,
     same_op,
     sizes,
@@ -155,6 +156,23 @@ FAULTS.add(
     lambda node: 0 in (node.inputs[0].shape or ()),
 )
 FAULTS.add("SplitV", "cannot work out a length of -1", _has_open_rest)
+
+
+def _joins_nothing(node: Node) -> bool:
+    """Whether an axis other than the joined one is known to be empty."""
+    axis, shape = node.inputs[-1].constant(), node.output.shape
+    if axis is None or not shape.rank:
+        return False
+    others = np.arange(shape.rank) != axis.numpy().item() % shape.rank
+    return any(v.shape.rank and 0 in np.array(v.shape.as_list())[others] for v in node.inputs[:-1])
+
+
+@FAULTS.avoids("ConcatV2", "leaves out empty constants, and their width too", _joins_nothing)
+def empty_of_joined_shape(*operands: tf.Tensor) -> tf.Tensor:
+    *parts, axis = operands
+    shape, joined = sizes(parts[0]), known(axis, "axis")
+    shape[joined] = sum(sizes(part)[joined] for part in parts)
+    return tf.zeros(shape, parts[0].dtype)
 
 
 def _chooses_floats(node: Node) -> bool:
