@@ -20,24 +20,31 @@ from tfx_passes.ir.module import Module, callees_first
 from tfx_passes.ir.names import Namer
 from tfx_passes.ir.op_defs import op_def
 from tfx_passes.ir.regions import CALL_OPS, STATEFUL_VARIANT, Branch, Loop, Region, region_of
+from tfx_passes.ir.tensor import Tensor
 
 PROTO_LIMIT = 2**31 - 1
+LEFT_OUT = "_tfx_left_out"
 
 
 def save_graph(
-    module: Module, graph_def: GraphDef, strip_defaults: bool = False
+    module: Module,
+    graph_def: GraphDef,
+    strip_defaults: bool = False,
+    left_out: list[Tensor] | None = None,
 ) -> dict[Node, str]:
     """Add the module's nodes and library to ``graph_def``; return the name each node was given.
 
     Pinned nodes keep their names, and each result can be fetched by its entry in
     ``result_names``, whatever computes it now.
+
+    With ``left_out``, new large constants are not read but appended to it. In place of its value,
+    each such node gets the attribute ``LEFT_OUT`` with its index there.
     """
     functions = module.functions()
     _check_size(functions)
     with paused_gc():
-        saver = _LibrarySaver(
-            [f for f in functions if f is not module.graph], module.exported, strip_defaults
-        )
+        library = [f for f in functions if f is not module.graph]
+        saver = _LibrarySaver(library, module.exported, strip_defaults, left_out)
         saver.save(graph_def.library)
         for op_type, function in module.gradients.items():
             graph_def.library.registered_gradients.add(
@@ -87,8 +94,10 @@ class _LibrarySaver:
         functions: list[Function],
         keep_names: Iterable[Function],
         strip_defaults: bool = False,
+        left_out: list[Tensor] | None = None,
     ) -> None:
         self.strip_defaults = strip_defaults
+        self.left_out = left_out
         self.functions = functions
         namer = Namer()
         self.names = {f: namer.claim(f.name) for f in keep_names}
@@ -310,7 +319,7 @@ class _NodeWriter:
             self.references[value] = f"{name}:{port}"
 
     def _encode(self, node: Node, proto: Any) -> None:
-        op, attrs = node.op, dict(node.attrs)
+        op, attrs, left_out = node.op, dict(node.attrs), self.library.left_out
         if not self.library.stateful.isdisjoint(node.callees()):
             self.saw_state = True
             op = STATEFUL_VARIANT.get(op, op)
@@ -318,6 +327,9 @@ class _NodeWriter:
             op = self.library.names[attrs.pop("f")]
         elif region := region_of(node):
             attrs |= region_attrs(region)
+        elif op == "Const" and left_out is not None and attrs["value"].is_large_array:
+            attrs[LEFT_OUT] = len(left_out)
+            left_out.append(attrs.pop("value"))
         proto.op = op
         if any(value.shape.rank is not None for value in node.outputs):
             attrs["_output_shapes"] = [value.shape for value in node.outputs]

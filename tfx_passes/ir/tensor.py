@@ -103,6 +103,11 @@ class Tensor:
         return self.is_plain and self.size <= SMALL
 
     @property
+    def is_large_array(self) -> bool:
+        """Whether it is large, and a file would hold just the bytes of ``numpy()``."""
+        return self._proto is None and self.dtype != tf.string and not self.is_small
+
+    @property
     def digest(self) -> bytes:
         """A hash of the entries' bytes, whatever the shape. It is computed once."""
         if not self._digest:

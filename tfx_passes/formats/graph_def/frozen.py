@@ -7,7 +7,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfx_passes.errors import RefusedError
 from tfx_passes.formats.disk.wire import write_message
-from tfx_passes.ir import Builder, Cloner, Function, Module, Node, Value, ancestors
+from tfx_passes.ir import Builder, Cloner, Function, Module, Node, Tensor, Value, ancestors
 from tfx_passes.ir.clone import deep_clone
 from tfx_passes.ir.names import Namer, as_node_name
 from tfx_passes.ir.save import save_graph
@@ -37,9 +37,10 @@ def write_frozen_graph(module: Module, versions: Any, file: Path) -> list[str]:
     for step in (Inline(), Prune()):
         step.run(flat, Context(flat, PassReport(step.name)))
     graph_def = GraphDef(versions=versions)
-    save_graph(flat, graph_def, strip_defaults=False)
+    weights: list[Tensor] = []
+    save_graph(flat, graph_def, left_out=weights)
     fit_graph(graph_def, module.release)
-    write_message(graph_def, file)
+    write_message(graph_def, file, weights)
     return sentences
 
 

@@ -32,7 +32,7 @@ from tfx_passes.formats.saved_model.state import (
     attach_initial_state,
     write_initial_state,
 )
-from tfx_passes.ir import Module
+from tfx_passes.ir import Module, Tensor
 from tfx_passes.ir.attrs import declare_foreign_ops
 from tfx_passes.ir.clone import separate_control_flow
 from tfx_passes.ir.module import RESERVED_SIGNATURES
@@ -121,8 +121,10 @@ def write_saved_model(model: SavedModel, folder: Path) -> list[str]:
     versions = meta_graph.graph_def.versions
     meta_graph.ClearField("graph_def")
     meta_graph.graph_def.versions.CopyFrom(versions)
+    # With only its signatures left, its weights may be in the graph.
+    weights: list[Tensor] | None = [] if module.signatures_only else None
     names = save_graph(
-        module, meta_graph.graph_def, meta_graph.meta_info_def.stripped_default_attrs
+        module, meta_graph.graph_def, meta_graph.meta_info_def.stripped_default_attrs, weights
     )
     fit_graph(meta_graph.graph_def, module.release)
     if module.release:
@@ -153,8 +155,8 @@ def write_saved_model(model: SavedModel, folder: Path) -> list[str]:
             saver.write_checkpoint(folder)
         if retyped:
             retyped.write_as_float32(module.made_float32, folder)
-        if module.signatures_only:  # Its weights may be in the graph now.
-            write_message(model.proto, folder / _GRAPH_FILE)
+        if weights is not None:
+            write_message(model.proto, folder / _GRAPH_FILE, weights)
         else:
             (folder / _GRAPH_FILE).write_bytes(model.proto.SerializeToString(deterministic=True))
     except tf.errors.OpError as error:
