@@ -55,6 +55,25 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "a sparse maximum at constant coordinates": (
+        "xla",
+        lambda x: tf.sparse.reduce_max(tf.SparseTensor([[0, 0], [0, 1], [1, 1]], x, [2, 2]), 0),
+        [f32([1, 2, 3])],
+        [1, 3],
+    ),
+    "an empty string": ("tflite", tf.identity, [np.array(b"", object)], None),
+    "int16 gathered at a constant place": (
+        "tflite",
+        lambda x: tf.gather_nd(x, [[1]]),
+        [np.int16([5, 7])],
+        [7],
+    ),
+    "a tridiagonal system of unknown sizes": (
+        "xla",
+        lambda d, b: raw.TridiagonalSolve(diagonals=d[..., 0], rhs=b[..., 0]),
+        [f32([[[1, 0], [2, 2], [0, 1]]])[..., None], f32([[[3], [3]]])[..., None]],
+        [[[1], [1]]],
+    ),
     "an empty constant that widens a result": (
         BOTH,
         lambda x: tf.concat([x[x[:, 0] > 9], tf.zeros([0, 1])], 1),

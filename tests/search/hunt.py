@@ -5,6 +5,7 @@ import random
 
 from tests.search import functions, regions, sequences, slopes, trial
 from tests.search.chains import draw_chain
+from tests.search.idioms import draw_idiom
 from tests.search.ops import all_recipes, op_case
 from tests.search.trial import ROUTES
 from tfx_passes.backends import BACKENDS
@@ -14,7 +15,7 @@ TARGETS = [name for name, backend in ROUTES.items() if backend.legality]
 SEEDS_A_JOB = 24
 _GROUP = 8  # Cases in one model.
 # How many of every 24 seeds go to each kind of case.
-_KINDS = {"op": 16, "chain": 4, "region": 2, "lowering": 2}
+_KINDS = {"op": 14, "chain": 4, "idiom": 2, "region": 2, "lowering": 2}
 INVALID = "invalid"  # TensorFlow itself rejects the case.
 
 
@@ -37,6 +38,8 @@ def case_of(target, seed, op=None):
     is_padded = ROUTES[target].needs.fixed_shapes and rng.random() < 0.25
     if kind == "chain":
         return draw_chain(seed).case()
+    if kind == "idiom":
+        return draw_idiom(seed)
     if kind == "region":
         draws = [
             regions.moved_carries,

@@ -7,6 +7,8 @@ import pytest
 import tensorflow as tf
 
 from tests.search import hunt, measure, trial
+from tests.search.idiom_table import IDIOMS
+from tests.search.idioms import idiom_case, is_sound
 from tests.search.ops import all_recipes, dtypes_of, op_case
 from tests.search.trial import ROUTES
 from tests.search.workers import Journal, run_jobs
@@ -76,3 +78,8 @@ def crash_once(journal, number):
 
 def test_a_crash_costs_one_step():
     assert list(run_jobs(crash_once, [(7,)], 1)) == [["crashed", 7]]
+
+
+def test_every_idiom_can_be_drawn():
+    cases = [idiom_case(text, shape, shape) for shape, texts in IDIOMS.items() for text in texts]
+    assert [case.text for case in cases if not is_sound(case)] == []

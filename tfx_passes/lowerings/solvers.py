@@ -25,8 +25,12 @@ def stacked(x: tf.Tensor) -> tf.Tensor:
 
 def for_each_column(count: Any, step: Callable[..., Any], state: list[tf.Tensor]) -> Any:
     def body(k: tf.Tensor, *values: tf.Tensor) -> list[tf.Tensor]:
-        pairs = zip(step(k, *values), state, strict=True)
-        return [k + 1, *(tf.ensure_shape(new, first.shape) for new, first in pairs)]
+        return [k + 1, *map(in_shape_of, step(k, *values), state)]
+
+    def in_shape_of(new: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+        """Or else a carry of unknown sizes would count as one that grows."""
+        is_open = first.shape.rank and not first.shape.is_fully_defined()
+        return tf.ensure_shape(tf.reshape(new, sizes(first)) if is_open else new, first.shape)
 
     return tf.while_loop(lambda k, *_: k < count, body, [tf.constant(0), *state])[1:]
 

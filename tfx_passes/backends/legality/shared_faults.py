@@ -23,6 +23,7 @@ SCATTERS = (
     "ScatterNd TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin "
     "TensorScatterUpdate"
 )
+_MOST_CONSTANT_NODES = 200
 
 
 def numbers_of(value: Value) -> list[float] | None:
@@ -32,6 +33,22 @@ def numbers_of(value: Value) -> list[float] | None:
 
 def cast_a_copy(x: tf.Tensor, DstT: tf.DType) -> tf.Tensor:
     return tf.cast(lasting_copy(x), DstT)
+
+
+def on_copies(*operands: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
+    """The same op, out of reach of the patterns that an optimiser looks for around it."""
+    copies = [x if tf.get_static_value(x) is not None else lasting_copy(x) for x in operands]
+    return same_op(op, attrs, copies)[0]
+
+
+def comes_from_constants(value: Value) -> bool:
+    """Unlike ``is_folded``, this follows long chains, and those whose results we did not store."""
+    found = [value.node]
+    for node in found:  # Grows.
+        if len(found) > _MOST_CONSTANT_NODES or not _can_fold(node.op):
+            return False
+        found += {operand.node for operand in node.inputs}.difference(found)
+    return True
 
 
 def is_folded(value: Value, steps: int = 8) -> bool:

@@ -20,7 +20,6 @@ from tfx_passes.lowerings.tensors import (
 from tfx_passes.ops.einsum import ellipsis_rank, terms
 
 raw = tf.raw_ops
-_MOST_FOLDED_NODES = 100
 FAULTS, FILE_FAULTS = Faults(), Faults()  # By way of tf2onnx, and of our own writer.
 KERNELS = Faults(FAULTS, FILE_FAULTS)
 shared.enter_converters(KERNELS)
@@ -180,15 +179,7 @@ def _chooses_floats(node: Node) -> bool:
 
 
 def _has_constant_condition(node: Node) -> bool:
-    """tf2onnx also computes those that we find too large to store."""
-    if not _chooses_floats(node):
-        return False
-    found = [node.inputs[0].node]
-    for each in found:  # Grows.
-        if len(found) > _MOST_FOLDED_NODES or not (each.inputs or each.op == "Const"):
-            return False
-        found += [value.node for value in each.inputs if value.node not in found]
-    return True
+    return _chooses_floats(node) and shared.comes_from_constants(node.inputs[0])
 
 
 def _by_rows(condition: tf.Tensor, t: tf.Tensor, op: str) -> tf.Tensor:

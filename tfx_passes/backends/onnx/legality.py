@@ -7,8 +7,9 @@ from tfx_passes.backends.legality.shared_faults import has_bfloat16
 from tfx_passes.backends.legality.table import Legality
 from tfx_passes.backends.onnx import (
     measured,
-    rewrites,  # noqa: F401 - It enters its faults.
-    values,  # noqa: F401 - So does this.
+    near_misses,  # noqa: F401 - These enter their faults.
+    rewrites,  # noqa: F401
+    values,  # noqa: F401
 )
 from tfx_passes.backends.onnx.draws import DRAWS
 from tfx_passes.backends.onnx.faults import FAULTS

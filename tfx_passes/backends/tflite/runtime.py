@@ -64,7 +64,10 @@ def _run_without_signature(interpreter: Any, entry: Entry, feed: Arrays) -> Arra
 def _as_input(value: Any) -> Any:
     """Of a scalar that holds a Python object, the binding reads the address as the string."""
     array = np.asarray(value)
-    return np.array(array.item()) if array.dtype == object and not array.ndim else array
+    if array.dtype != object or array.ndim:
+        return array
+    text = tf.compat.as_bytes(array.item())
+    return np.ndarray((), f"S{len(text)}", text)  # `np.array` would pad an empty one.
 
 
 LITERT = Runtime("tflite", "LiteRT", _open, ("ai_edge_litert",))

@@ -121,11 +121,20 @@ def _with_positive_zeros(x: tf.Tensor) -> tf.Tensor:
     return x + tf.stop_gradient(masked(tf.equal(x, 0), tf.abs(x)))
 
 
-@FAULTS.avoids("TopKV2", "takes -0 for less than 0, and gets sizes wrong that come from a sort")
+@FAULTS.avoids("TopKV2", "takes -0 for less than 0", is_float)
+def sort_positive_zeros(x: tf.Tensor, k: tf.Tensor, op: str, attrs: AttrKey) -> list[tf.Tensor]:
+    return same_op(op, attrs, [_with_positive_zeros(x), k])
+
+
+def _sorts_data(node: Node) -> bool:
+    """Sizes that come from sorted constants are fixed, and XLA has to see that."""
+    return not shared.comes_from_constants(node.outputs[0])
+
+
+@FAULTS.avoids("TopKV2", "gets sizes wrong that come from a sort", _sorts_data)
 def sort_out_of_sight(x: tf.Tensor, k: tf.Tensor, op: str, attrs: AttrKey) -> list[tf.Tensor]:
-    results = same_op(op, attrs, [_with_positive_zeros(x) if x.dtype.is_floating else x, k])
     nothing = opaque(tf.constant(0))
-    return [y + tf.cast(nothing, y.dtype) for y in results]
+    return [y + tf.cast(nothing, y.dtype) for y in same_op(op, attrs, [x, k])]
 
 
 def _is_mask(value: Value) -> bool:
