@@ -40,7 +40,13 @@ PROGRAMS = {
     "tflite": {
         CUBE: [
             "x * (nn.relu6(x + 3.0) / tf.fill([1, 1, 1, 1], 6.0))",
+            "x ** tf.ones([2, 1, 1, 1])",
+            "cast(tf.one_hot(tf.argmax(x, 2), 4, 1, -1))",
+            "tf.one_hot(tf.argmax(x[0], 1, tf.int32) + 1, 4) @ C(4, 3)",
+        ],
+        (None, 4, 4): [
             "tf.concat([tf.tanh(x), tf.zeros([4, 0, 4])], 1)",
+            "tf.where(cast(x > 0.25) < 0.0, x, 1.0)",
         ],
         IMAGES: DILATIONS,
     },
@@ -67,7 +73,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("target", PROGRAMS)
 def test_each_keeps_its_meaning(target):
     cases = [
-        idiom_case(text, shape, (None, *shape[1:]) if "concat" in text else shape)
+        idiom_case(text, tuple(size or 4 for size in shape), shape)
         for shape, texts in PROGRAMS[target].items()
         for text in texts
     ]

@@ -8,6 +8,7 @@ from tfx_passes.backends.legality.table import Legality
 from tfx_passes.backends.tflite import (
     doubles,  # noqa: F401 - These enter their faults.
     measured,
+    near_misses,  # noqa: F401
     rewrites,  # noqa: F401
     values,  # noqa: F401
 )

@@ -5,8 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfx_passes.backends.legality.dilation import is_mistaken_for_dilation
-from tfx_passes.backends.legality.shared_faults import cast_a_copy, is_folded, numbers_of, on_copies
+from tfx_passes.backends.legality.shared_faults import cast_a_copy, is_folded, numbers_of
 from tfx_passes.backends.tflite.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node, Tensor, Value
 from tfx_passes.ir.kernels import AttrKey, evaluate
@@ -239,53 +238,6 @@ def gathers_from_cast(node: Node) -> bool:
 @FAULTS.avoids("GatherV2", "gathers in the type before the cast", gathers_from_cast)
 def gather_apart(x: tf.Tensor, *rest: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
     return same_op(op, attrs, [tf.maximum(x, x), *rest])[0]
-
-
-def is_broadcast_by_constant(node: Node) -> bool:
-    """Whether one operand is a uniform constant, to whose shape the other is broadcast."""
-    for x, bound in (node.inputs, node.inputs[::-1]):
-        constant = bound.constant()
-        if constant and bound.shape.rank and x.shape.rank is not None and not x.constant():
-            return bool(x.shape != node.output.shape and np.unique(constant.numpy()).size == 1)
-    return False
-
-
-@FAULTS.avoids("Maximum Minimum", "makes a relu of it, without its shape", is_broadcast_by_constant)
-def broadcast_then_bound(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
-    return getattr(raw, op)(x=x + tf.zeros_like(y), y=y + tf.zeros_like(x))
-
-
-# Its patterns, such as that of a hard swish, take any uniform constant for a scalar.
-FAULTS.add(
-    "Add AddV2 Div Mul Pow RealDiv Sub",
-    "may lose the constant's shape",
-    lambda node: is_float(node) and is_broadcast_by_constant(node),
-    on_copies,
-)
-FAULTS.add(
-    "BatchToSpaceND", "takes this for a dilated convolution", is_mistaken_for_dilation, on_copies
-)
-FAULTS.add(
-    "GatherNd",
-    "makes a slice of it, which takes no int16",
-    lambda node: node.output.dtype is tf.int16 and is_folded(node.inputs[1]),
-)
-
-
-def _is_sized_by_empty_part(node: Node) -> bool:
-    axis, shapes = numbers_of(node.inputs[-1]), [value.shape for value in node.inputs[:-1]]
-    if not (axis and all(shape.rank for shape in shapes)):
-        return False
-    others = [shape for shape in shapes if shape[axis[0]] != 0]
-    return len(others) == 1 < len(shapes) and others[0] != node.output.shape
-
-
-@FAULTS.avoids("ConcatV2", "drops an empty part, and the sizes it tells", _is_sized_by_empty_part)
-def only_part(*operands: tf.Tensor) -> tf.Tensor:
-    *parts, axis = operands
-    (part,) = (part for part in parts if part.shape[known(axis, "axis")] != 0)
-    static = tf.concat(parts, axis).shape
-    return tf.reshape(part, [a or b for a, b in zip(static, sizes(part), strict=True)])
 
 
 def stacks_slices(node: Node) -> bool:
