@@ -35,11 +35,13 @@ DILATIONS = [
     shuffled(f"returned({PLAIN})"),
     shuffled("nn.bias_add(conv({}, C(3, 3, 2, 2), 1, 'VALID'), C(2))", "[[2, 2], [2, 2]]"),
 ]
+SQUARED = "tf.transpose(x, [1, 0, 2]) @ tf.transpose(x, [1, 0, 2])"
 CUBE, IMAGES = (4, 4, 4), (2, 6, 6, 2)
 PROGRAMS = {
     "tflite": {
         CUBE: [
             "x * (nn.relu6(x + 3.0) / tf.fill([1, 1, 1, 1], 6.0))",
+            SQUARED,
             "x ** tf.ones([2, 1, 1, 1])",
             "cast(tf.one_hot(tf.argmax(x, 2), 4, 1, -1))",
             "tf.one_hot(tf.argmax(x[0], 1, tf.int32) + 1, 4) @ C(4, 3)",
@@ -66,6 +68,7 @@ PROGRAMS = {
             "nn.bias_add(nn.bias_add(conv(x, C(2, 2, 2, 2), 1, 'SAME'), C(2)), C(2))",
         ],
     },
+    ".tflite": {CUBE: [SQUARED]},
     ".onnx": {CUBE: NORMS},
 }
 

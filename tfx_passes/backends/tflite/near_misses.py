@@ -1,11 +1,11 @@
-"""What TFLite's converter takes for a simpler expression, although it computes something else."""
+"""What TFLite's converter or XNNPACK simplifies, although the result is then another."""
 
 import numpy as np
 import tensorflow as tf
 
 from tfx_passes.backends.legality.dilation import is_mistaken_for_dilation
 from tfx_passes.backends.legality.shared_faults import is_folded, numbers_of, on_copies
-from tfx_passes.backends.tflite.faults import FAULTS
+from tfx_passes.backends.tflite.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node
 from tfx_passes.lowerings.tensors import is_float, known, sizes
 from tfx_passes.ops import traits
@@ -65,7 +65,7 @@ def _multiplies_one_hot_rows(node: Node) -> bool:
     maker = node.inputs[0].source().node
     while maker.op == "Cast" or maker.op in traits.RESHAPES:
         maker = maker.inputs[0].source().node
-    return maker.op in ("Equal", "OneHot") and is_folded(node.inputs[1])
+    return maker.op in ("Equal", "OneHot")
 
 
 FAULTS.add(
@@ -81,12 +81,26 @@ FAULTS.add(
     on_copies,
 )
 
-_MASK = Op("Cast", where=lambda node: node.inputs[0].dtype.is_bool)
+_MASK = Op("Cast", name="mask", where=lambda node: node.inputs[0].dtype.is_bool)
 _ZERO = Op(None, where=lambda node: set(numbers_of(node.outputs[0]) or [1]) == {0})
 _FOREGONE = (Op(("GreaterEqual", "Less"), _MASK, _ZERO), Op(("Greater", "LessEqual"), _ZERO, _MASK))
-FAULTS.add(
+
+
+@FAULTS.avoids(
     "Greater GreaterEqual Less LessEqual",
     "knows the answer, and lacks the op to fill a tensor with it",
     lambda node: any(pattern.match(node) for pattern in _FOREGONE),
-    on_copies,
+)
+def compare_one_higher(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
+    return getattr(raw, op)(x=x + 1, y=y + 1)
+
+
+def _is_matrix_squared(node: Node) -> bool:
+    """XNNPACK may turn the transpose that made the second factor, and with it the first."""
+    is_turned = any(node.attrs[flag] for flag in traits.MATRIX_PRODUCTS[node.op])
+    return node.inputs[0].source() is node.inputs[1].source() and not is_turned
+
+
+KERNELS.add(
+    " ".join(traits.MATRIX_PRODUCTS), "may turn both factors", _is_matrix_squared, on_copies
 )
