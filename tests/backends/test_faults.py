@@ -55,6 +55,18 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "a fraction cast to an integer and on to a bool": (
+        BOTH,
+        lambda x: tf.cast(tf.cast(x, tf.int32), tf.bool),
+        [f32([0.5, 1.5])],
+        [False, True],
+    ),
+    "an integer that is rounded on its way through a float": (
+        BOTH,
+        lambda x: tf.cast(tf.cast(x, tf.float32), tf.int32),
+        [i32([2**24 + 1])],
+        [2**24],
+    ),
     "a sparse maximum at constant coordinates": (
         "xla",
         lambda x: tf.sparse.reduce_max(tf.SparseTensor([[0, 0], [0, 1], [1, 1]], x, [2, 2]), 0),

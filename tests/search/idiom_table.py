@@ -127,6 +127,7 @@ IDIOMS = {
         "(lambda s: tf.concat([s, s], 1) + tf.concat([nn.relu(s), x], 1))(x + 1.0)",
         "tf.expand_dims(tf.reshape(x, [-1, 16]), 1) + tf.reshape(tf.expand_dims(x, 2), [-1, 1, 16])",
         "tf.einsum('abc,adc->abd', tf.transpose(x, [1, 0, 2]), x) * 0.5",
+        "cast(tf.cast(tf.cast(x * 2.0, tf.int32), tf.bool)) + cast(tf.cast(x * 2.0, tf.int64))",
     ],
     (4, 4): [
         "2.0 * (x @ C(4, 4)) + 3.0 * x",

@@ -142,6 +142,30 @@ def undoes_rounding(node: Node) -> bool:
 KERNELS.add("Cast", "skips the rounding to float16", undoes_rounding, cast_a_copy)
 
 
+def _digits(dtype: tf.DType) -> int:
+    """How many binary digits the type keeps."""
+    if dtype.is_floating:
+        return {"bfloat16": 8, "float16": 11, "float32": 24}.get(dtype.name, 53)
+    return 1 if dtype.is_bool else 8 * dtype.size
+
+
+def follows_lossy_cast(node: Node) -> bool:
+    """tf2onnx drops a cast to floats before any other cast, and one to integers before a bool."""
+    result, earlier = node.output.dtype, node.inputs[0].node
+    if result.is_floating or is_folded(node.output):  # Such a cast rounds in any case.
+        return False
+    while (operand := _same_once_simplified(earlier)) is not None:
+        before, after = operand.dtype, earlier.output.dtype
+        is_lossy = _digits(after) < _digits(before) or (before.is_floating and after.is_integer)
+        if is_lossy and (after.is_floating or result.is_bool):
+            return True
+        earlier = operand.node
+    return False
+
+
+FAULTS.add("Cast", "skips the cast before this one", follows_lossy_cast, cast_a_copy)
+
+
 def divides_one(node: Node) -> bool:
     """onnxruntime makes ``y / x`` of ``1 / x * y``: for integers too, and it may lose ``y``."""
     return numbers_of(node.inputs[0]) == [1] and not node.output.dtype.is_unsigned
