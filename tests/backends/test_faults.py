@@ -55,6 +55,12 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "a square of transposed integers": (
+        BOTH,
+        lambda x: tf.square(tf.transpose(x, [1, 0, 2])) % 3,
+        [i32([[[1, 2]], [[3, 4]]])],
+        [[[1, 1], [0, 1]]],
+    ),
     "a fraction cast to an integer and on to a bool": (
         BOTH,
         lambda x: tf.cast(tf.cast(x, tf.int32), tf.bool),

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.search.case import FEEDS, Case
-from tests.support import f32, normal
+from tests.support import normal
 
 SHAPES = [(2, 4, 6, 2), (1, 4, 4, 3), (1, 3, 4), (3, 3, 4), (2, 1, 3), (4, 3), (1, 2, 2, 2)]
 
@@ -79,6 +79,16 @@ STEPS = [
     "tf.sigmoid(x + tf.where(C({like}) > 0, 0.0, -1e30))",
     "tf.cast(tf.math.is_inf(tf.where(x > 0.123, x, np.inf) + C({like})), tf.float32) + x",
 ]  # fmt: skip
+# Chains of integers take these, and those of the others that TensorFlow has for their type.
+INTEGER_STEPS = [
+    "x // 2", "x // 2 * 2", "x % 3", "x * 3 // 3", "tf.truncatediv(x, 2) * 2", "x * 2 + x * 3",
+    "tf.truncatediv(x, C({like}) * 2 + 1)", "x // (C({like}) * 2 + 1)", "tf.maximum(x, 0)",
+    "tf.minimum(x, 6)", "tf.maximum(x, -2 * x)", "tf.cast(x > 1, x.dtype) * x", "tf.sign(x)",
+    "tf.bitwise.bitwise_and(x, 5)", "tf.where(tf.equal(x, 0), x + 1, x)", "x * -1", "x + 1 + 2",
+    "tf.cast(tf.cast(x, tf.bool), x.dtype) + x", "tf.clip_by_value(x, -1, 1)",
+    "tf.cast(tf.argmax(x, {a}), x.dtype)", "tf.cast(tf.cast(x, tf.int8), x.dtype)",
+]  # fmt: skip
+_DTYPES = ["float32"] * 16 + ["int32", "int32", "int64", "uint8"]
 
 
 @dataclass(frozen=True)
@@ -86,36 +96,43 @@ class Chain:
     shape: tuple
     declared: tuple  # The shape in the signature, with unknown sizes.
     steps: tuple
+    dtype: str = "float32"
 
     def __call__(self, x):
+        names = {"tf": tf, "np": np, "C": lambda *shape: tf.constant(self.values(shape))}
         for step in self.steps:
-            x = eval(
-                step, {"tf": tf, "np": np, "C": lambda *shape: tf.constant(normal(*shape)), "x": x}
-            )
+            x = eval(step, names | {"x": x})
         return x
 
+    def values(self, shape, seed=0):
+        drawn = normal(*shape, seed=seed)
+        return drawn if self.dtype == "float32" else (3 * drawn).astype(int).astype(self.dtype)
+
     def case(self):
-        feeds = [[normal(*self.shape, seed=seed + 1)] for seed in range(FEEDS)]
-        text = f"{self.shape} as {self.declared}: {'; '.join(self.steps)}"
-        return Case(text, lambda x: [self(x)], [f32(*self.declared)], feeds, adds_up=True, slack=10)
+        feeds = [[self.values(self.shape, seed + 1)] for seed in range(FEEDS)]
+        text = f"{self.dtype}{self.shape} as {self.declared}: {'; '.join(self.steps)}"
+        specs = [tf.TensorSpec(self.declared, self.dtype)]
+        return Case(text, lambda x: [self(x)], specs, feeds, adds_up=True, slack=10)
 
 
 def extended(chain, rng, steps, fits):
     """``chain`` with random further steps, each of which TensorFlow takes and ``fits`` allows."""
-    x = chain(tf.constant(normal(*chain.shape, seed=1)))
+    x = chain(tf.constant(chain.values(chain.shape, 1)))
     with tf.Graph().as_default():
-        symbolic = chain(tf.compat.v1.placeholder(tf.float32, chain.declared))
+        symbolic = chain(tf.compat.v1.placeholder(chain.dtype, chain.declared))
+    choices = STEPS if chain.dtype == "float32" else STEPS + 2 * INTEGER_STEPS
     while steps:
-        step = replace(chain, steps=(draw_step(rng, list(x.shape)),))
+        step = replace(chain, steps=(draw_step(rng, choices, list(x.shape)),))
         if chain.steps and "float16" in step.steps[0]:
             continue  # An earlier step's last bit could decide how it rounds.
         try:
             y = step(x)
-            if not (1 <= y.shape.rank <= 5 and 0 < y.shape.num_elements() < 2000 and fits(y)):
+            is_sized = 1 <= y.shape.rank <= 5 and 0 < y.shape.num_elements() < 2000
+            if not (is_sized and y.dtype == x.dtype and fits(y)):
                 continue
             with symbolic.graph.as_default():
                 symbolic = step(symbolic)
-        except (tf.errors.OpError, ValueError, IndexError, TypeError):
+        except (tf.errors.OpError, ValueError, IndexError, OverflowError, TypeError):
             continue
         x, chain, steps = y, replace(chain, steps=chain.steps + step.steps), steps - 1
     return chain
@@ -123,13 +140,13 @@ def extended(chain, rng, steps, fits):
 
 def is_tame(y):
     """Its rounding errors cannot grow into other results."""
-    return bool(np.all(np.abs(y) < 30))
+    return bool(np.all(np.abs(np.asarray(y, float)) < (30 if y.dtype.is_floating else 10_000)))
 
 
-def draw_step(rng, shape):
+def draw_step(rng, choices, shape):
     rank = len(shape)
     like = [rng.choice([size, size, 1]) for size in shape[rng.randrange(rank + 1) :]]
-    return rng.choice(STEPS).format(
+    return rng.choice(choices).format(
         a=rng.randrange(-rank, rank),
         b=rng.randrange(-rank, rank),
         p=rng.sample(range(rank), rank),
@@ -147,6 +164,5 @@ def draw_chain(seed):
     rng = random.Random(f"chain {seed}")
     shape = rng.choice(SHAPES)
     unknown = rng.choice([0, 0, 1, 1, 2, len(shape) - 1])
-    return extended(
-        Chain(shape, (None,) * unknown + shape[unknown:], ()), rng, rng.randint(2, 5), is_tame
-    )
+    empty = Chain(shape, (None,) * unknown + shape[unknown:], (), rng.choice(_DTYPES))
+    return extended(empty, rng, rng.randint(2, 5), is_tame)

@@ -46,7 +46,7 @@ def _traced(case):
 
 def _difference(case, rewritten, tensors, expected, is_ordinary):
     # Huge operands and results have slopes that float32 cannot hold, or only with few digits.
-    arrays = [*(x.numpy() for x in tensors), *expected]
+    arrays = [*(np.asarray(x) for x in tensors), *expected]
     is_smooth = all(np.all(np.abs(a) < 1e5) for a in arrays if a.dtype.kind == "f")
     is_smooth &= is_ordinary or case.op not in _KINKED_AT_TIES
     # For an empty operand, some of TensorFlow's gradients are left unset.

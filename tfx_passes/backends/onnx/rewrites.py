@@ -9,7 +9,7 @@ from tfx_passes.backends.onnx.faults import FAULTS, KERNELS
 from tfx_passes.ir import Node, Value
 from tfx_passes.ir.kernels import AttrKey
 from tfx_passes.lowerings.slices import masks_in
-from tfx_passes.lowerings.tensors import rank
+from tfx_passes.lowerings.tensors import lasting_copy, rank
 from tfx_passes.ops import traits
 
 raw = tf.raw_ops
@@ -88,15 +88,14 @@ def behind_a_new_axis(x: tf.Tensor, *limits: tf.Tensor, attrs: AttrKey) -> tf.Te
 def is_square_beside_unit_axis(node: Node) -> bool:
     """tf2onnx moves a transpose past ``x * x`` but keeps the old shape, by which it then decides
     whether a reshape would do."""
-    dtype, shape = node.output.spec
+    shape = node.output.shape
     is_square = node.op != "Mul" or node.inputs[0].source() is node.inputs[1].source()
-    has_power = dtype.is_floating
-    return bool(is_square and has_power and (shape.rank or 0) > 1 and 1 in shape.as_list())
+    return bool(is_square and (shape.rank or 0) > 1 and 1 in shape.as_list())
 
 
 @FAULTS.avoids("Mul Square", "loses track of a square's shape", is_square_beside_unit_axis)
-def square_as_power(x: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
-    return raw.Pow(x=x, y=tf.constant(2, x.dtype))
+def square_otherwise(x: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
+    return raw.Pow(x=x, y=tf.constant(2, x.dtype)) if x.dtype.is_floating else x * lasting_copy(x)
 
 
 FAULTS.add("SquaredDifference", "loses track of a square's shape", is_square_beside_unit_axis)
