@@ -89,10 +89,10 @@ def in_subprocess(name: str, folder: str) -> dict[str, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         figures = {name: in_subprocess(name, folder) for name in JOBS}
-    print(f"{'':10}{'tfx-passes':>12}{'stock':>12}{'ratio':>8}")
+    print(f"{'':10}{'tfx-passes':>12}{'stock':>12}{'better by':>11}")
     for what, mine in figures["ours"].items():
         theirs = figures["stock"][what]
-        print(f"{what:10}{mine:12.1f}{theirs:12.1f}{mine / theirs:8.2f}")
+        print(f"{what:10}{mine:12.1f}{theirs:12.1f}{theirs / mine:10.1f}x")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,15 @@ def assert_converts(chains, target):
 
 # For each fault, the target and chains that show it.
 FAULTS = {
+    "a term of one entry is multiplied by the weights": (
+        "tflite",
+        [
+            chain((2, 1, 3), "(x + C(1)) @ C(3, 3)", "x / 1", "tf.nn.bias_add(x, C(3))"),
+            chain((2, 3), "(x - C(1)) @ C(3, 3)", "x / 1", "x + C(3)"),
+            chain((2, 1, 3), "(x * C(1)) @ C(3, 3)", "x / 1", "x + C(3)"),
+            chain((2, 1, 3), "(x + C(1, 1)) @ C(3, 3)", "x / 1", "x + C(3)"),
+        ],
+    ),
     "a constant changes places with a transpose": (
         "tflite",
         [

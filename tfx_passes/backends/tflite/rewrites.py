@@ -95,6 +95,8 @@ def _widens_rows_of_product(node: Node) -> bool:
     x, constant = sorted(node.inputs, key=is_folded)
     if is_folded(x) or not is_folded(constant) or not constant.shape.rank:
         return False
+    if constant.shape == [1]:  # It multiplies such a term by the weights, to add it to the bias.
+        return node.op != "Mul" and node.output.shape[-1:] != [1]
     is_as_wide = x.shape.rank and x.shape[-1] and x.shape[-1] == node.output.shape[-1]
     return not is_as_wide and constant.shape[-1] != 1
 
