@@ -39,8 +39,8 @@ def ragged(x: tf.Tensor) -> tf.Tensor:
 
 def cache_with_a_window(x: tf.Tensor) -> tf.Tensor:
     x, keys = tf.reshape(x, [-1, 1, 4, 1, WIDTH // 4]), tf.zeros([1, 4, 0, WIDTH // 4])
+    shape = tf.TensorShape([1, 4, None, WIDTH // 4])
     for i in tf.range(tf.shape(x)[0]):
-        shape = tf.TensorShape([1, 4, None, WIDTH // 4])
         tf.autograph.experimental.set_loop_options(shape_invariants=[(keys, shape)])
         recent = tf.reduce_sum(keys[:, :, -8:], 2, keepdims=True)
         keys = tf.concat([keys, tf.tanh(x[i] + 0.1 * recent)], 2)
