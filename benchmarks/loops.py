@@ -73,16 +73,17 @@ def measure(name: str, folder: Path) -> float:
 
 
 def in_fit(kind: type[layers.Layer]) -> None:
-    x, runs = np.random.default_rng(0).standard_normal([32, STEPS, 64], np.float32), []
+    """The step that ``fit`` runs, without its start and end."""
+    x, runs = np.random.default_rng(0).standard_normal([4, STEPS, 64], np.float32), []
     for settings in ({"passes": []}, {"target": "tf"}, {"passes": "fuse-lstm", "target": "tf"}):
         model = keras.Sequential([keras.Input([STEPS, 64]), kind(128), layers.Dense(1)])
         model.compile("sgd", "mse")
-        runs.append(functools.partial(model.fit, x, x[:, 0, :1], batch_size=4, verbose=0))
+        runs.append(functools.partial(model.train_on_batch, x, x[:, 0, :1]))
         with tfx_passes.hooks.rewriting(**settings):
             runs[-1]()
-    before, after, fused = medians(runs, 7)
+    before, after, fused = medians(runs, 50)
     print(
-        f"{kind.__name__} in fit, batch 4: {before / 8 * 1e3:.1f} ms a step, {before / after:.2f}x "
+        f"{kind.__name__} in fit, batch 4: {before * 1e3:.1f} ms a step, {before / after:.2f}x "
         f"faster under target tf, {before / fused:.2f}x with fuse-lstm too"
     )
 

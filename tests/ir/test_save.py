@@ -24,6 +24,16 @@ def test_no_node_takes_a_name_that_grappler_inlines_under():
     assert names == ["layer", "layer_Sin", "layer/Cos"]
 
 
+def test_nor_one_that_loading_gives_to_a_result():
+    inner, a = start("inner", a=[])
+    builder, x = start(x=[])
+    call = builder.call(finish(inner, inner.op("Sin", a), inner.op("Cos", a)), [x])
+    clashing = builder.op("Sin", call.outputs[1])
+    call.name, clashing.node.name = "layer", "layer/Identity_1"
+    names = [node.name for node in saved(finish(builder, clashing)).node_def]
+    assert names == ["layer", "layer_Identity_1"]
+
+
 def test_a_call_becomes_stateful_with_its_function():
     inner, _ = start("inner", a=[])
     builder, x = start(x=[])

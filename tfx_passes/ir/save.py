@@ -24,6 +24,7 @@ from tfx_passes.ir.tensor import Tensor
 
 PROTO_LIMIT = 2**31 - 1
 LEFT_OUT = "_tfx_left_out"
+_ALIAS = re.compile(r"Identity(_\d+)?")  # Writing and loading give these to a function's results.
 
 
 def save_graph(
@@ -132,7 +133,7 @@ class _LibrarySaver:
         _name_the_rest(function, names, namer)
         self.avoid_inlined_names(names, namer, fixed=())
         self.scopes[function] = functools.cache(
-            lambda: {"Identity", *(name.partition("/")[0] for name in names.values())}
+            lambda: {name.partition("/")[0] for name in names.values()}
         )
 
         writer = _NodeWriter(self, names, function.params, in_function=True)
@@ -196,7 +197,7 @@ def _name_the_rest(function: Function, names: dict[Node, str], namer: Namer) -> 
 def _clashes(name: str, taken: Mapping[str, Callable[[], set[str]]]) -> bool:
     prefix, *parts = name.split("/")
     for part in parts:
-        if prefix in taken and part in taken[prefix]():
+        if prefix in taken and (part in taken[prefix]() or _ALIAS.fullmatch(part)):
             return True
         prefix = f"{prefix}/{part}"
     return False
