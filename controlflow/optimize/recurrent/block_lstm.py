@@ -42,22 +42,46 @@ def _arguments(x: tf.Tensor, c: tf.Tensor, h: tf.Tensor, w: tf.Tensor, b: tf.Ten
 def _forward(is_v2: bool, *operands: tf.Tensor) -> list[tf.Tensor]:
     if is_v2:
         return list(tf.raw_ops.BlockLSTMV2(**_arguments(*operands), cell_clip=0))
-    # See `_backward`; a select passes on no gradient to the side that it does not take.
+    # Without steps or rows, the gradient's kernel leaves its results unwritten. A select passes
+    # on no gradient to the side that it does not take.
     x, *others = operands
     operands = (x, *(tf.where(tf.size(x) > 0, other, tf.zeros([])) for other in others))
     return list(tf.raw_ops.BlockLSTM(**_arguments(*operands), forget_bias=0, cell_clip=-1))
 
 
 def _backward(operands: Any, outputs: Any, upstream: Any) -> list[tf.Tensor]:
-    x, c, h, w, _, _, _, b = tf.raw_ops.BlockLSTMGradV2(
-        **_arguments(*operands),
-        **dict(zip(_OUTPUTS, outputs, strict=True)),
-        cs_grad=upstream[_OUTPUTS.index("cs")],
-        h_grad=upstream[_OUTPUTS.index("h")],
+    """TensorFlow's kernel is several times slower: it updates the weights' gradient every step."""
+    (x, first_c, first_h, w, _), (i, cs, f, o, g, squashed, hs) = operands, outputs
+    width, units, steps = x.shape[-1], first_c.shape[-1], tf.shape(x)[0]
+    c_before = tf.concat([first_c[None], cs], 0)[:steps]
+    h_before = tf.concat([first_h[None], hs], 0)[:steps]
+    # The slopes of c by the sums in its three gates, of h by the sum in its own, and of h by c.
+    of_c = tf.stack([g * i * (1 - i), c_before * f * (1 - f), i * (1 - g * g)], 2)
+    of_h, through_h = squashed * o * (1 - o), o * (1 - squashed * squashed)
+    from_c, from_h = (upstream[_OUTPUTS.index(name)] for name in ("cs", "h"))
+    of_state, nothing = tf.transpose(w[width:]), tf.zeros([tf.shape(x)[1], units])
+
+    def step(t: tf.Tensor, dc: tf.Tensor, dh: tf.Tensor, found: tf.TensorArray) -> Any:
+        t -= 1
+        dh += tf.gather(from_h, t)
+        dc += tf.gather(from_c, t) + dh * tf.gather(through_h, t)
+        three = tf.reshape(tf.expand_dims(dc, 1) * tf.gather(of_c, t), [-1, 3 * units])
+        sums = tf.concat([three, dh * tf.gather(of_h, t)], 1)
+        return t, dc * tf.gather(f, t), sums @ of_state, found.write(t, sums)
+
+    start = (steps, nothing, nothing, tf.TensorArray(x.dtype, steps))
+    shapes = [tf.TensorShape(dims) for dims in ([], [None, units], [None, units], None)]
+    _, dc, dh, found = tf.while_loop(lambda t, *_: t > 0, step, start, tuple(shapes))
+    sums = tf.raw_ops.TensorListStack(
+        input_handle=found.flow, element_shape=[tf.shape(x)[1], 4 * units], element_dtype=x.dtype
     )
-    # Without steps or rows, the kernel leaves its results unwritten.
-    has_rows = tf.size(operands[0]) > 0
-    return [x, *(tf.where(has_rows, slope, tf.zeros([])) for slope in (c, h, w, b))]
+    sums = tf.reshape(sums, [-1, 4 * units])
+    factors = tf.reshape(tf.concat([x, h_before], 2), [-1, width + units])
+    dx = tf.reshape(tf.matmul(sums, w[:width], transpose_b=True), tf.shape(x))
+    slopes = [dx, dc, dh, tf.matmul(factors, sums, transpose_a=True), tf.reduce_sum(sums, 0)]
+    # A second order would also need the slopes by the gates, which the above leaves out.
+    message = "the fused LSTM has no second-order gradient; leave out fuse-lstm"
+    return [tf.raw_ops.PreventGradient(input=slope, message=message) for slope in slopes]
 
 
 def _with_gradient(module: Module, operands: list[Value]) -> Function:

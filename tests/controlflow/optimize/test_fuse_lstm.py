@@ -4,9 +4,10 @@ import pytest
 import tensorflow as tf
 
 import tfx_passes
-from tests.controlflow.optimize.support import loops
 from tests.support import f32, normal, saved_ops
 from tfx_passes import testing
+from tfx_passes.backends.backend import served_nodes
+from tfx_passes.ir.regions import LOOP_OPS
 
 layers = keras.layers
 SIGNATURE = [f32(None, None, 3)]
@@ -19,6 +20,11 @@ def fused(fn, calls=CALLS, signature=SIGNATURE, count=1):
     )
     assert outcome.ops["BlockLSTMV2"] == count
     return outcome
+
+
+def loops(outcome):
+    """Those that a call runs. The stored gradient has one of its own."""
+    return [node for node in served_nodes(outcome.module) if node.op in LOOP_OPS]
 
 
 def built(layer):
@@ -139,6 +145,24 @@ def test_a_loop_that_records_its_gates_for_a_gradient_is_declined():
         return tape.gradient(y, x)
 
     testing.assert_declines("fuse-lstm", slope, CALLS[0], reason="records its gates")
+
+
+def test_a_second_order_gradient_raises():
+    function = tfx_passes.rewrite(built(layers.LSTM(4)), ["fuse-lstm"])
+    x = tf.constant(normal(2, 5, 3))
+    function(x)
+
+    def slope():
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            y = tf.reduce_sum(function(x) ** 2)
+        return inner.gradient(y, x)
+
+    with pytest.raises(LookupError, match="no second-order gradient"):
+        with tf.GradientTape() as outer:
+            outer.watch(x)
+            first = slope()
+        outer.gradient(first, x)
 
 
 def test_target_tf_fuses_a_function_only_when_asked():
