@@ -1,6 +1,7 @@
 """Every snippet of the manual runs, in a folder with the models that the snippets name."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -123,3 +124,8 @@ def test_links_lead_somewhere(page):
             r"(?m)^#+ (.*)", (page.parent / (file or page.name)).read_text("utf-8")
         )
         assert not anchor or anchor in [re.sub(r"\W", "-", title.lower()) for title in headings]
+
+
+def test_the_chart_shows_the_figures_of_the_benchmarks():
+    chart = runpy.run_path(str(ROOT / "benchmarks/chart.py"))["chart"]
+    assert (ROOT / "docs/speed.svg").read_text("utf-8") == chart(), "run ./dev docs"

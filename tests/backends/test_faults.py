@@ -55,6 +55,14 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "a row at a position of 16 bits": (
+        "onnx",
+        lambda x, i: raw.StridedSlice(
+            input=x, begin=i, end=np.int16([2]), strides=np.int16([1]), shrink_axis_mask=1
+        ),
+        [i32([[1, 2], [3, 4]]), np.int16([1])],
+        [3, 4],
+    ),
     "a square of transposed integers": (
         BOTH,
         lambda x: tf.square(tf.transpose(x, [1, 0, 2])) % 3,

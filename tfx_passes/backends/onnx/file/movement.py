@@ -151,7 +151,7 @@ def _strided_slice(block: Block, node: Node, x: Wire, begin: Wire, end: Wire, st
         if begin.constant:
             position = Wire.of(begin.numbers()[entry], tf.int64)
         else:
-            position = block.add("Gather", begin, entry)
+            position = block.add("Gather", indices(block, begin), entry)
         x = entry_at(block, x, position, axes[entry])
     return x
 
