@@ -55,6 +55,24 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "a product of segments whose ids equal its start": (
+        "xla",
+        lambda x: tf.math.unsorted_segment_prod(x, [1, 1], 2),
+        [i32([[2], [3]])],
+        [[1], [6]],
+    ),
+    "a scatter whose indices equal its zeros": (
+        "xla",
+        lambda x: tf.scatter_nd(i64([[0], [0]]), x, [2, 1]),
+        [i64([[1], [3]])],
+        [[4], [0]],
+    ),
+    "a scatter into its own indices": (
+        "xla",
+        lambda x: tf.tensor_scatter_nd_add(x, x, x + 1),
+        [i32([[1], [0]])],
+        [[2], [2]],
+    ),
     "a row at a position of 16 bits": (
         "onnx",
         lambda x, i: raw.StridedSlice(

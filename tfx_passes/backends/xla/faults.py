@@ -13,7 +13,7 @@ from tfx_passes.lowerings.factorizations import may_choose_signs
 from tfx_passes.lowerings.keyed_draws import is_not_plain_words
 from tfx_passes.lowerings.padding import opaque
 from tfx_passes.lowerings.tensors import clip, is_float, masked, same_op, zero
-from tfx_passes.ops.traits import PICKS_FROM_FIRST
+from tfx_passes.ops.traits import PICKS_FROM_FIRST, UNSORTED_SEGMENTS
 
 FAULTS = Faults()
 shared.enter_common(FAULTS)
@@ -114,6 +114,26 @@ FAULTS.distrusts("AvgPool AvgPool3D AdjustContrastv2", "padded=other")
 @FAULTS.avoids("LeftShift RightShift", "shifts all bits out, where TensorFlow stops at the last")
 def shift_within_width(x: tf.Tensor, y: tf.Tensor, op: str) -> tf.Tensor:
     return getattr(tf.raw_ops, op)(x=x, y=clip(y, 0, 8 * x.dtype.size - 1))
+
+
+def _may_overwrite_indices(node: Node) -> bool:
+    """XLA merges a matrix with equal indices of the same type, and then writes it in place."""
+    indices = node.inputs[node.op != "ScatterNd"]
+    return node.output.dtype is indices.dtype and node.output.shape.rank in (2, None)
+
+
+@FAULTS.avoids(
+    " ".join([shared.SCATTERS, *UNSORTED_SEGMENTS]),
+    "may overwrite the indices while it reads them",
+    _may_overwrite_indices,
+)
+def by_other_index_type(*given: tf.Tensor, op: str, attrs: AttrKey) -> tf.Tensor:
+    operands, slot = list(given), int(op != "ScatterNd")
+    other = tf.int64 if given[slot].dtype is tf.int32 else tf.int32
+    operands[slot] = tf.cast(clip(given[slot], -1, tf.int32.max), other)
+    if op == "ScatterNd":
+        operands[2] = tf.cast(given[2], other)
+    return same_op(op, attrs, operands, Tindices=other)[0]
 
 
 def _with_positive_zeros(x: tf.Tensor) -> tf.Tensor:
