@@ -55,6 +55,18 @@ def soft_suppression(boxes, scores, padded=False):
 
 # The targets, the program, its inputs and its value; None stands for what TensorFlow gives.
 FAULTS = {
+    "a square that overflows, of seven axes": (
+        "tflite",
+        lambda x: tf.math.reduce_euclidean_norm(x, [1, 2]),
+        [np.full([2, 1, 2, 1, 2, 1, 2], 1e30, np.float32)],
+        None,
+    ),
+    "a product of eight axes with weights": (
+        "tflite",
+        lambda x: raw.BatchMatMulV2(x=x, y=f32([[1, 2, 3]])),
+        [normal(1, 2, 1, 2, 3, 1, 5, 1)],
+        None,
+    ),
     "a product of segments whose ids equal its start": (
         "xla",
         lambda x: tf.math.unsorted_segment_prod(x, [1, 1], 2),

@@ -179,6 +179,17 @@ def reshape_by_single_sizes(x: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, tf.stack(entries))
 
 
+def _leaves_many_axes(node: Node) -> bool:
+    """The converter moves later ops before it, where XNNPACK fails or leaves them to LiteRT."""
+    ranks = (node.inputs[0].shape.rank or 0, node.output.shape.rank or 0)
+    return is_float(node) and ranks[0] > 6 >= ranks[1]
+
+
+@FAULTS.avoids("Reshape", "may compute on more than six axes after all", _leaves_many_axes)
+def reshape_for_good(x: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
+    return lasting_copy(tf.reshape(x, shape))
+
+
 def is_in_other_norm(node: Node) -> bool:
     """The converter takes most quotients by a root of summed squares for its L2 normalisation,
     which is along the last axis and has a fixed floor."""
