@@ -57,8 +57,8 @@ def soft_suppression(boxes, scores, padded=False):
 FAULTS = {
     "a square that overflows, of seven axes": (
         "tflite",
-        lambda x: tf.math.reduce_euclidean_norm(x, [1, 2]),
-        [np.full([2, 1, 2, 1, 2, 1, 2], 1e30, np.float32)],
+        lambda x: tf.math.reduce_euclidean_norm(x, [2, 6, 1]),
+        [f32([1e30] + [1] * 191).reshape(2, 2, 2, 3, 2, 2, 2)],
         None,
     ),
     "a product of eight axes with weights": (
